@@ -1,0 +1,172 @@
+//! Reads, writes and locks states where they live, in step with the stock binaries.
+
+use std::{fmt, path::PathBuf, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::tool::{Env, Flavor};
+
+/// A backend as a member, or a `terraform_remote_state` block, configures it.
+#[derive(Clone)]
+pub struct Spec {
+    /// The label of the `backend` block; `cloud` for a `cloud` block.
+    pub kind: String,
+    /// The block merged with partial configuration. A nested block is an object. Values from
+    /// `-backend-config` pairs are strings, whatever the setting's type.
+    pub settings: Map<String, Value>,
+    pub workspace: String,
+    /// The absolute directory that relative paths start from.
+    pub dir: PathBuf,
+    pub env: Arc<Env>,
+    pub flavor: Flavor,
+}
+
+/// Names one stored state: two specs address the same state exactly when their locations are equal.
+/// Holds no credential, so it can be shown. Locks are taken in its order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Location(pub String);
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// The top-level settings that decide which state a backend of this kind addresses.
+pub fn locating_settings(_kind: &str) -> &'static [&'static str] {
+    unimplemented!()
+}
+
+/// Where a spec's state lives, also for backends that only the stock binary speaks. Needs no
+/// network or credentials. The error names the missing setting.
+pub fn locate(_spec: &Spec) -> Result<Location, String> {
+    unimplemented!()
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    /// The stock binary must run this member. One line that names the backend or the setting.
+    #[error("{0}")]
+    Unsupported(String),
+    /// The stock binary would refuse these settings too.
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// Checks the settings. Cheap: connections and credentials wait for the first request.
+pub fn open(_spec: &Spec) -> Result<Box<dyn Backend>, OpenError> {
+    unimplemented!()
+}
+
+/// A state as it is stored.
+#[derive(Clone, Debug, Default)]
+pub struct Stored {
+    /// Empty when there is no state.
+    pub bytes: Bytes,
+    /// The ETag or generation that fences a write, where the store has one.
+    pub version: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Locking {
+    /// No lock is configured: locking succeeds and guards nothing.
+    None,
+    /// The holder can be read at any time.
+    Visible,
+    /// Reading the holder takes the lock for a moment.
+    Probed,
+}
+
+/// What a lock says about its holder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LockRecord {
+    pub id: String,
+    pub operation: String,
+    pub info: String,
+    pub who: String,
+    pub version: String,
+    pub created: Option<Timestamp>,
+}
+
+impl LockRecord {
+    /// A record for an apply by this user on this host, now, under a fresh id.
+    pub fn new(_info: String, _version: String) -> Self {
+        unimplemented!()
+    }
+}
+
+/// A lock as someone else sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Holder {
+    /// Names this very lock; what `force-unlock` takes, where that works.
+    pub id: String,
+    pub record: LockRecord,
+    pub keeper: Keeper,
+}
+
+/// What keeps a lock alive, and so what releasing it by hand does.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keeper {
+    /// A stored record that outlives its holder. Releasing deletes it.
+    Record,
+    /// A process on this machine. Releasing interrupts it once and waits for it to let go.
+    Process { pid: Option<u32>, command: String },
+    /// A database connection. Releasing ends it.
+    Connection { pid: i32, client: String },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LockError {
+    #[error("locked by {}", .0.record.who)]
+    Held(Box<Holder>),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum WriteError {
+    /// The store no longer holds what was read, or our lock is gone. Retrying cannot help.
+    #[error("{0}")]
+    Conflict(String),
+    #[error(transparent)]
+    Failed(#[from] anyhow::Error),
+}
+
+/// One stored state and its lock. The value remembers the lock that it holds.
+/// Every request has a time limit, and errors name their cause and never a credential.
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn locking(&self) -> Locking;
+
+    /// Creates nothing. A missing bucket, container or database is an error, never "no state".
+    async fn read(&self) -> anyhow::Result<Stored>;
+
+    /// One attempt. Leaves no lock when it fails. A stored lock with `record.id` is ours already:
+    /// this is how a later run takes over the lock of an earlier one.
+    async fn lock(&self, record: &LockRecord) -> Result<(), LockError>;
+
+    /// Releases the lock that this value holds. Succeeds if it holds none, or the lock is gone.
+    async fn unlock(&self) -> anyhow::Result<()>;
+
+    async fn holder(&self) -> anyhow::Result<Option<Holder>>;
+
+    /// Frees someone else's lock, but only `shown`: `Held` reports a different holder.
+    async fn release(&self, shown: &Holder) -> Result<(), LockError>;
+
+    /// Replaces `base`, which was read under the lock or returned by the last write. Safe to repeat
+    /// after a lost reply: a store that already holds `bytes` is a success, with its side records mended.
+    async fn write(&self, bytes: Bytes, base: &Stored) -> Result<Stored, WriteError>;
+
+    /// Stores a document beside the state, for a run on another machine to find.
+    /// False where the backend has no such place.
+    async fn keep(&self, document: Bytes) -> anyhow::Result<bool>;
+
+    async fn kept(&self) -> anyhow::Result<Option<Bytes>>;
+
+    async fn discard_kept(&self) -> anyhow::Result<()>;
+}

@@ -1,0 +1,5 @@
+//! Arguments and headless output.
+
+pub fn main() -> std::process::ExitCode {
+    unimplemented!()
+}

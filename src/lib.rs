@@ -1,0 +1,15 @@
+//! Plans many Terraform or OpenTofu roots as one. Imports point down this list.
+
+pub mod cli;
+
+pub mod ui;
+
+pub mod run;
+
+pub mod plan;
+
+pub mod backend;
+
+pub mod tool;
+
+pub mod name;
