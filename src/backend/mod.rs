@@ -1,5 +1,11 @@
 //! Reads, writes and locks states where they live, in step with the stock binaries.
 
+mod local;
+mod location;
+mod pg_dsn;
+mod record;
+mod settings;
+
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
@@ -8,6 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::location::{locate, locating_settings};
 use crate::tool::{Env, Flavor};
 
 /// A backend as a member, or a `terraform_remote_state` block, configures it.
@@ -37,17 +44,6 @@ impl fmt::Display for Location {
     }
 }
 
-/// The top-level settings that decide which state a backend of this kind addresses.
-pub fn locating_settings(_kind: &str) -> &'static [&'static str] {
-    unimplemented!()
-}
-
-/// Where a spec's state lives, also for backends that only the stock binary speaks. Needs no
-/// network or credentials. The error names the missing setting.
-pub fn locate(_spec: &Spec) -> Result<Location, String> {
-    unimplemented!()
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
     /// The stock binary must run this member. One line that names the backend or the setting.
@@ -59,8 +55,12 @@ pub enum OpenError {
 }
 
 /// Checks the settings. Cheap: connections and credentials wait for the first request.
-pub fn open(_spec: &Spec) -> Result<Box<dyn Backend>, OpenError> {
-    unimplemented!()
+pub fn open(spec: &Spec) -> Result<Box<dyn Backend>, OpenError> {
+    Ok(match spec.kind.as_str() {
+        "local" => Box::new(local::Local::open(spec)?),
+        "cloud" => return Err(OpenError::Unsupported("its state is in a cloud workspace".into())),
+        kind => return Err(OpenError::Unsupported(format!("tfcompose does not speak the {kind} backend"))),
+    })
 }
 
 /// A state as it is stored.
@@ -91,13 +91,6 @@ pub struct LockRecord {
     pub who: String,
     pub version: String,
     pub created: Option<Timestamp>,
-}
-
-impl LockRecord {
-    /// A record for an apply by this user on this host, now, under a fresh id.
-    pub fn new(_info: String, _version: String) -> Self {
-        unimplemented!()
-    }
 }
 
 /// A lock as someone else sees it.
@@ -137,6 +130,16 @@ pub enum WriteError {
     Failed(#[from] anyhow::Error),
 }
 
+impl WriteError {
+    fn changed() -> Self {
+        Self::Conflict("the stored state changed after it was read".into())
+    }
+
+    fn lock_lost() -> Self {
+        Self::Conflict("our lock on the state is gone".into())
+    }
+}
+
 /// One stored state and its lock. The value remembers the lock that it holds.
 /// Every request has a time limit, and errors name their cause and never a credential.
 #[async_trait]
@@ -164,9 +167,15 @@ pub trait Backend: Send + Sync {
 
     /// Stores a document beside the state, for a run on another machine to find.
     /// False where the backend has no such place.
-    async fn keep(&self, document: Bytes) -> anyhow::Result<bool>;
+    async fn keep(&self, _document: Bytes) -> anyhow::Result<bool> {
+        Ok(false)
+    }
 
-    async fn kept(&self) -> anyhow::Result<Option<Bytes>>;
+    async fn kept(&self) -> anyhow::Result<Option<Bytes>> {
+        Ok(None)
+    }
 
-    async fn discard_kept(&self) -> anyhow::Result<()>;
+    async fn discard_kept(&self) -> anyhow::Result<()> {
+        Ok(())
+    }
 }
