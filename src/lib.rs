@@ -2,6 +2,8 @@
 
 pub mod cli;
 
+pub mod demo;
+
 pub mod ui;
 
 pub mod run;

@@ -1,0 +1,2 @@
+alarms   = { checkout_errors = 5 }
+channels = ["pager", "email", "chat"]
