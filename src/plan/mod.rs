@@ -1,7 +1,21 @@
 //! A plan as people review it: one slice per member, with diffs, masking and the digest.
 
+pub mod address;
+mod diff;
+mod document;
+mod json;
 mod model;
+mod notation;
 mod secrets;
+mod share;
+mod standard;
+pub mod text;
+mod tree;
+mod values;
 
+pub use document::{Shape, shares};
 pub use model::*;
 pub use secrets::Secrets;
+pub use share::{PlannedOutput, Share};
+pub use standard::{Undo, standard_json};
+pub use values::Values;

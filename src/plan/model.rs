@@ -4,6 +4,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::Values;
 use crate::name::MemberName;
 
 /// Names the changes and the configuration of a round; 64 hexadecimal digits.
@@ -248,17 +249,6 @@ pub struct OutputChange {
 pub struct FailedCheck {
     pub address: String,
     pub messages: Vec<String>,
-}
-
-/// The two sides of a change, kept unparsed until someone looks.
-#[derive(Clone, Debug, Default)]
-pub struct Values {}
-
-impl Values {
-    /// The masked diff. Costs time in proportion to the values, so ask only for what is shown.
-    pub fn diff(&self, _unchanged: Unchanged) -> Vec<DiffLine> {
-        Vec::new()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
