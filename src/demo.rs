@@ -129,10 +129,11 @@ impl Store {
     /// The member's backend block, and a remote state for each member that it reads.
     fn wiring(&self, member: &str, reads: &[&str]) -> anyhow::Result<String> {
         let kind = self.kind();
-        let body = |member| hcl::to_string(&self.settings(member));
-        let mut text = format!("terraform {{\nbackend \"{kind}\" {{\n{}}}\n}}\n", body(member)?);
+        let line = |(name, value)| format!("{name} = {}\n", crate::hcl::literal(&value));
+        let body = |member| self.settings(member).into_iter().map(line).collect::<String>();
+        let mut text = format!("terraform {{\nbackend \"{kind}\" {{\n{}}}\n}}\n", body(member));
         for upstream in reads {
-            let config = body(upstream)?;
+            let config = body(upstream);
             writeln!(
                 text,
                 "data \"terraform_remote_state\" \"{upstream}\" {{\nbackend = \"{kind}\"\nconfig = {{\n{config}}}\n}}"

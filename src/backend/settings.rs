@@ -138,12 +138,7 @@ fn scalar(value: &Value) -> Option<String> {
 
 /// A `-backend-config` pair gives a list or an object as the text of an expression.
 fn parsed(value: &Value) -> Value {
-    let evaluate = |text: &str| {
-        let mut document: hcl::Map<String, hcl::Value> =
-            hcl::eval::from_str(&format!("v = {text}\n"), &Default::default()).ok()?;
-        serde_json::to_value(document.swap_remove("v")?).ok()
-    };
-    value.as_str().and_then(evaluate).unwrap_or_else(|| value.clone())
+    value.as_str().and_then(crate::hcl::constant).unwrap_or_else(|| value.clone())
 }
 
 /// A nested block may also arrive as a list of one object.

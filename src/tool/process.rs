@@ -1,0 +1,162 @@
+//! Starts child processes, each in a session of its own so that the terminal's signals miss it.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, TryLockError},
+    io,
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
+    process::{ExitStatus, Stdio},
+};
+
+use anyhow::Context;
+use bytes::Bytes;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, BufReader},
+    process::{Child, Command},
+};
+
+use super::Env;
+
+/// Variables that would change what a command does behind our back. The estate reads the ones that mean something.
+fn steers_the_binary(name: &str) -> bool {
+    let prefixes = ["TF_CLI_ARGS", "TF_LOG", "TF_TEMP_LOG_PATH"];
+    ["TF_WORKSPACE", "TF_DATA_DIR", "TF_STATE_PERSIST_INTERVAL"].contains(&name)
+        || prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub struct Invocation(Command);
+
+pub struct Finished {
+    pub status: ExitStatus,
+    pub stdout: Bytes,
+    pub stderr: String,
+}
+
+impl Invocation {
+    pub fn new(program: impl AsRef<OsStr>, dir: &Path, env: &Env) -> Self {
+        let mut command = Command::new(program);
+        command.current_dir(dir).env_clear().envs(env).env("PWD", dir).stdin(Stdio::null());
+        // SAFETY: setsid is async-signal-safe, and nothing else runs between fork and exec.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        Self(command)
+    }
+
+    pub(super) fn of_binary(program: &Path, dir: &Path, env: &Env) -> Self {
+        let mut invocation = Self::new(program, dir, env);
+        for name in env.keys().filter(|name| steers_the_binary(name)) {
+            invocation.0.env_remove(name);
+        }
+        invocation.env("CHECKPOINT_DISABLE", "1")
+    }
+
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.0.args(args);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.0.env(name, value);
+        self
+    }
+
+    fn spawn(&mut self) -> anyhow::Result<Child> {
+        let command = self.0.as_std();
+        let program = command.get_program().to_string_lossy().into_owned();
+        tracing::info!(program, verb = ?command.get_args().next(), dir = ?command.get_current_dir(), "starting");
+        self.0.spawn().with_context(|| format!("cannot start {program}"))
+    }
+
+    /// Dropping the future kills the process and all that it started.
+    pub async fn output(mut self) -> anyhow::Result<Finished> {
+        self.0.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let child = self.spawn()?;
+        let group = Group(pid(&child));
+        let output = child.wait_with_output().await?;
+        group.spare();
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        Ok(Finished { status: output.status, stdout: output.stdout.into(), stderr })
+    }
+
+    /// As `output`, but hands over each line of stdout as it comes.
+    pub async fn lines(mut self, mut each: impl AsyncFnMut(Vec<u8>)) -> anyhow::Result<Finished> {
+        self.0.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = self.spawn()?;
+        let group = Group(pid(&child));
+        let (stdout, mut errors) = child.stdout.take().zip(child.stderr.take()).context("no pipes to the process")?;
+        let mut stderr = Vec::new();
+        let read = async {
+            let mut lines = BufReader::with_capacity(1 << 16, stdout).split(b'\n');
+            while let Some(line) = lines.next_segment().await? {
+                each(line).await;
+            }
+            Ok(())
+        };
+        tokio::try_join!(read, errors.read_to_end(&mut stderr))?;
+        let status = child.wait().await?;
+        group.spare();
+        Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
+    }
+
+    /// Starts a process that outlives us, with its output in files.
+    pub fn detach(mut self, stdout: &Path, stderr: &Path) -> anyhow::Result<Detached> {
+        let create = |path| fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+        let output = create(stdout)?;
+        // The lock goes with the descriptor, so it lasts exactly as long as the process.
+        output.lock()?;
+        self.0.stdout(output).stderr(create(stderr)?);
+        let child = self.spawn()?;
+        Ok(Detached { pid: pid(&child), child })
+    }
+}
+
+fn pid(child: &Child) -> Option<Pid> {
+    Pid::from_raw(child.id()?.try_into().ok()?)
+}
+
+/// Kills a process group when dropped.
+struct Group(Option<Pid>);
+
+impl Group {
+    fn spare(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}
+
+/// Dropping it leaves the process running.
+pub struct Detached {
+    child: Child,
+    pid: Option<Pid>,
+}
+
+impl Detached {
+    /// Call it once: at a second signal the binary exits without saving.
+    pub fn interrupt(&self) {
+        if let Some(pid) = pid(&self.child) {
+            let _ = kill_process(pid, Signal::INT);
+        }
+    }
+
+    /// Ends the process and whatever it left behind: providers and provisioners.
+    pub fn kill(&self) {
+        drop(Group(self.pid));
+    }
+
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        self.child.wait().await
+    }
+}
+
+/// Whether the process that was detached with this stdout is alive, whoever started it.
+pub fn still_running(stdout: &Path) -> bool {
+    fs::File::open(stdout).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
