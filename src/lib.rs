@@ -8,10 +8,14 @@ pub mod ui;
 
 pub mod run;
 
+pub mod estate;
+
 pub mod plan;
 
 pub mod backend;
 
 pub mod tool;
+
+pub mod hcl;
 
 pub mod name;

@@ -84,7 +84,8 @@ impl Config {
         match toml::from_str::<Self>(&text) {
             Ok(config) => Ok(Self { source, ..config }),
             Err(error) => {
-                let problem = Problem::new(error.message()).hint("correct that line; docs/configuration.md lists the keys");
+                let problem =
+                    Problem::new(error.message()).hint("correct that line; docs/configuration.md lists the keys");
                 Err(Self { source, ..Self::default() }.place(error.span().map_or(0, |span| span.start), problem))
             }
         }

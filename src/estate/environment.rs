@@ -35,7 +35,8 @@ impl InjectedArguments {
         let mut arguments = Self::default();
         for name in ["TF_CLI_ARGS", "TF_CLI_ARGS_init", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply"] {
             let refuse = |what: String| {
-                Problem::new(format!("{name} {what}")).hint("take it out of the environment, and use tfcompose's own option")
+                Problem::new(format!("{name} {what}"))
+                    .hint("take it out of the environment, and use tfcompose's own option")
             };
             let words = shell_words::split(env.get(name).map_or("", String::as_str));
             let mut words = words.map_err(|error| refuse(format!("cannot be read: {error}")))?.into_iter();
@@ -44,7 +45,8 @@ impl InjectedArguments {
                 let (flag, attached) = word.split_once('=').map_or((word, None), |(flag, value)| (flag, Some(value)));
                 if !HARMLESS.contains(&flag) {
                     let value = attached.map(str::to_owned).or_else(|| words.next()).unwrap_or_default();
-                    let unsupported = || refuse(format!("holds `-{flag}`, which cannot be passed on to a composed run"));
+                    let unsupported =
+                        || refuse(format!("holds `-{flag}`, which cannot be passed on to a composed run"));
                     arguments.add(flag, value, dir).ok_or_else(unsupported)?;
                 }
             }
@@ -74,8 +76,8 @@ pub fn non_empty<'a>(env: &'a Env, name: &str) -> Option<&'a str> {
 }
 
 /// The workspace that the stock binary would use in a directory with this data directory.
-pub fn selected_workspace(env: &Env, data_dir: &Path) -> String {
-    let saved = || fs::read_to_string(data_dir.join("environment")).ok().filter(|name| !name.trim().is_empty());
+pub fn selected_workspace(env: &Env, data_dir: Option<&Path>) -> String {
+    let saved = || fs::read_to_string(data_dir?.join("environment")).ok().filter(|name| !name.trim().is_empty());
     non_empty(env, "TF_WORKSPACE").map(str::to_owned).or_else(saved).map_or("default".into(), |name| name.trim().into())
 }
 

@@ -264,11 +264,14 @@ impl Module {
 
 /// Parses each directory once, however many members call it.
 #[derive(Default)]
-pub struct Modules(Mutex<HashMap<(PathBuf, Flavor), Arc<OnceLock<Arc<Module>>>>>);
+pub struct Modules(Mutex<HashMap<(PathBuf, Flavor), Slot>>);
+
+type Slot = Arc<OnceLock<Arc<Module>>>;
 
 impl Modules {
     pub fn load(&self, dir: &Path, flavor: Flavor) -> Arc<Module> {
-        let slot = self.0.lock().unwrap_or_else(PoisonError::into_inner).entry((dir.into(), flavor)).or_default().clone();
+        let slot =
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).entry((dir.into(), flavor)).or_default().clone();
         slot.get_or_init(|| Arc::new(Module::load(dir, flavor))).clone()
     }
 }

@@ -74,7 +74,8 @@ impl Tree {
                 let prefix = format!("{caller_prefix}module.{name}.");
                 let calls: Vec<&str> = prefix.split('.').skip(1).step_by(2).collect();
                 if tree.nodes.len() >= MAX_CALLS || calls.len() > MAX_CALL_DEPTH {
-                    let limits = format!("more than {MAX_CALLS} module calls, or calls more than {MAX_CALL_DEPTH} deep");
+                    let limits =
+                        format!("more than {MAX_CALLS} module calls, or calls more than {MAX_CALL_DEPTH} deep");
                     tree.problems.push(Problem::new(limits).at(origin).hint("does a module call itself?"));
                     return tree;
                 }
@@ -100,7 +101,8 @@ impl Tree {
                         tree.nodes.push(Node { module, parent, children: BTreeMap::new(), path, prefix });
                     }
                     Err(error) => {
-                        let problem = Problem::unreadable(Path::new(&path), error).hint("correct the module's `source`");
+                        let problem =
+                            Problem::unreadable(Path::new(&path), error).hint("correct the module's `source`");
                         tree.problems.push(problem.at(origin));
                     }
                 }

@@ -8,9 +8,9 @@ use std::{
 
 use serde_json::Value;
 
-use super::{Declaration, Module, Problem, read_values};
+use super::{Declaration, In, Module, Problem, read_values};
 use crate::{
-    hcl::{self, Kind, Origin, Site},
+    hcl::{self, Attribute, Kind, Origin, Site},
     name::MemberName,
     plan::OutputRef,
     tool::Env,
@@ -28,7 +28,10 @@ pub enum Variable {
 #[derive(Clone, Debug)]
 pub enum Assigned {
     /// A constant HCL expression, as a variable file would hold it.
-    Constant { text: String, origin: Option<Origin> },
+    Constant {
+        text: String,
+        origin: Option<Origin>,
+    },
     Input(OutputRef),
 }
 
@@ -81,7 +84,11 @@ impl Typing {
 }
 
 pub fn flag(declaration: Declaration, name: &str) -> bool {
-    declaration.attribute(name).is_some_and(|flag| matches!(flag.text().trim_matches('"'), "true"))
+    declaration.attribute(name).is_some_and(is_true)
+}
+
+pub fn is_true(argument: In<Attribute>) -> bool {
+    argument.text().trim_matches('"') == "true"
 }
 
 pub fn declaration<'a>(root: &'a Module, name: &str) -> Option<Declaration<'a>> {
@@ -143,7 +150,8 @@ impl<'a> Assigner<'a> {
 
     pub fn given(&mut self, member: &MemberName, variable: &Variable) -> Result<(), Problem> {
         match variable {
-            Variable::Value { member: Some(only), .. } | Variable::File { member: Some(only), .. } if only != member => {}
+            Variable::Value { member: Some(only), .. } | Variable::File { member: Some(only), .. }
+                if only != member => {}
             Variable::Value { member: None, name, .. } if self.declared(name).is_err() => {}
             Variable::Value { name, text, .. } => self.text(self.declared(name)?, text),
             Variable::File { path, .. } => self.file(path)?,
@@ -164,7 +172,10 @@ impl<'a> Assigner<'a> {
                 Err(error) => format!("is not valid HCL: {error}"),
             };
             let problem = Problem::new(format!("the value of the variable `{name}` {complaint}"));
-            return Err(Problem { origin: origin.clone(), ..problem.hint("give a constant, with text in double quotes") });
+            return Err(Problem {
+                origin: origin.clone(),
+                ..problem.hint("give a constant, with text in double quotes")
+            });
         }
         Ok(())
     }

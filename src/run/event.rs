@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Options, Report};
+pub use crate::estate::PassedOver;
 use crate::{
     backend::Holder,
     name::MemberName,
@@ -149,12 +150,6 @@ pub struct MemberInfo {
     /// Reads of states that belong to no member, by location.
     pub outside: Vec<String>,
     pub selected: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct PassedOver {
-    pub dir: PathBuf,
-    pub reason: String,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
+pub use crate::estate::{Selection, Variable};
 use crate::{
     name::MemberName,
     plan::{Digest, Mode},
@@ -52,29 +53,10 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Selection {
-    /// Names and globs; none means every member.
-    pub patterns: Vec<String>,
-    /// Leaves out what the named members read.
-    pub only: bool,
-    pub changed_since: Option<String>,
-    /// Left out, along with their readers.
-    pub dropped: BTreeSet<MemberName>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MemberAddress {
     pub member: MemberName,
     pub address: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Variable {
-    /// Parsed as `-var` is. Without a member, for each one that declares it.
-    Value { member: Option<MemberName>, name: String, text: String },
-    /// An absolute path. Without a member, for all.
-    File { member: Option<MemberName>, path: PathBuf },
 }
 
 /// Which readers share a round with their upstream although they delete or replace something.

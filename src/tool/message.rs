@@ -7,14 +7,29 @@ use serde_json::{Value, value::RawValue};
 
 #[derive(Debug)]
 pub enum Message {
-    Refreshed { address: String },
-    Drifted { address: String },
+    Refreshed {
+        address: String,
+    },
+    Drifted {
+        address: String,
+    },
     /// The action is in the binary's words: `create`, `replace`, `remove` and so on.
-    Planned { address: String, action: String },
+    Planned {
+        address: String,
+        action: String,
+    },
     ChangedOutputs(Vec<String>),
     /// The action is `create`, `update`, `delete`, `read`, or `invoke` for a Terraform action.
-    Operation { address: String, action: String, phase: Phase, id: Option<String> },
-    Output { address: String, line: String },
+    Operation {
+        address: String,
+        action: String,
+        phase: Phase,
+        id: Option<String>,
+    },
+    Output {
+        address: String,
+        line: String,
+    },
     Diagnostic(RawDiagnostic),
     /// The whole state, printed when it could be saved nowhere.
     State(Box<RawValue>),

@@ -51,7 +51,8 @@ impl Evaluator<'_> {
             Kind::Negate(inner) => Value::Integer(eval(inner)?.integer()?.checked_neg().ok_or(Halt::Unknown)?),
             Kind::Tuple(items) => Value::List(items.iter().map(|item| element(eval(item))).collect::<Evaluated<_>>()?),
             Kind::Object(entries) => {
-                let entries = entries.iter().map(|(key, value)| Ok((eval(key)?.text()?.to_string(), element(eval(value))?)));
+                let entries =
+                    entries.iter().map(|(key, value)| Ok((eval(key)?.text()?.to_string(), element(eval(value))?)));
                 Value::map(entries.collect::<Evaluated<Vec<_>>>()?)
             }
             Kind::Conditional(branches) => {
@@ -59,9 +60,9 @@ impl Evaluator<'_> {
                 let chosen = if eval(condition)?.boolean()? { yes } else { no };
                 eval(chosen)?
             }
-            Kind::Chain(first, rest) => {
-                rest.iter().try_fold(eval(first)?, |left, (operator, right)| operate(&left, *operator, &eval(right)?))?
-            }
+            Kind::Chain(first, rest) => rest
+                .iter()
+                .try_fold(eval(first)?, |left, (operator, right)| operate(&left, *operator, &eval(right)?))?,
             Kind::Traversal(base, steps) => self.traverse(eval(base)?, steps, scope, bound)?,
             Kind::Template(parts) => match parts.as_slice() {
                 [Part::Interpolation(only)] => eval(only)?,

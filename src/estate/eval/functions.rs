@@ -5,7 +5,7 @@ use std::{fs, path::Path, rc::Rc};
 use regex::Regex;
 
 use super::value::{Evaluated, Halt, Value};
-use crate::estate::tree::clean;
+use crate::estate::{files::glob, tree::clean};
 
 /// Bounds what one call can build or read.
 const MAX_BYTES: usize = 1 << 20;
@@ -59,6 +59,10 @@ pub fn call(name: &str, arguments: &[Value], dir: &Path) -> Evaluated {
         },
         "abspath" => clean(&dir.join(&*text(0)?)).to_string_lossy().as_ref().into(),
         "fileexists" if !text(0)?.starts_with('~') => Value::Bool(dir.join(&*text(0)?).is_file()),
+        "fileset" => {
+            let names = glob(&dir.join(&*text(0)?), &text(1)?).ok_or(Halt::Unknown)?;
+            Value::list(names.into_iter().map(Value::from)).to_set()?
+        }
         "file" => {
             let path = dir.join(&*text(0)?);
             let small = fs::metadata(&path).is_ok_and(|file| file.is_file() && file.len() <= MAX_BYTES as u64);
@@ -134,7 +138,9 @@ fn is_blank(value: &Value) -> bool {
 fn flatten(value: &Value) -> Evaluated<Vec<Value>> {
     match value {
         Value::Unknown => Err(Halt::Unknown),
-        Value::List(items) | Value::Set(items) => Ok(items.iter().map(flatten).collect::<Evaluated<Vec<_>>>()?.concat()),
+        Value::List(items) | Value::Set(items) => {
+            Ok(items.iter().map(flatten).collect::<Evaluated<Vec<_>>>()?.concat())
+        }
         other => Ok(vec![other.clone()]),
     }
 }

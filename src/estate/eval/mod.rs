@@ -110,7 +110,9 @@ impl<'a> Evaluator<'a> {
     pub fn scopes_of(&self, node: NodeId) -> Vec<ScopeId> {
         match &self.tree.nodes[node].parent {
             None => vec![0],
-            Some((parent, _)) => self.scopes_of(*parent).into_iter().flat_map(|scope| self.called(scope, node)).collect(),
+            Some((parent, _)) => {
+                self.scopes_of(*parent).into_iter().flat_map(|scope| self.called(scope, node)).collect()
+            }
         }
     }
 

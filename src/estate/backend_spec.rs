@@ -1,0 +1,79 @@
+//! Works out a member's backend as `init` would: the block, then partial configuration.
+
+use std::{fs, path::Path};
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{Problem, eval::Evaluator, read_values};
+use crate::hcl::Body;
+
+/// One `-backend-config` argument.
+#[derive(Clone, Debug)]
+pub enum Partial {
+    File(std::path::PathBuf),
+    Pair(String, Value),
+}
+
+impl Partial {
+    pub fn parse(argument: &str, dir: &Path) -> Self {
+        match argument.split_once('=') {
+            Some((name, value)) => Self::Pair(name.into(), value.into()),
+            None => Self::File(dir.join(argument)),
+        }
+    }
+}
+
+/// None if some setting is not a constant.
+pub fn settings(body: &Body, evaluator: &Evaluator) -> Option<Map<String, Value>> {
+    let attributes = body
+        .attributes
+        .iter()
+        .map(|setting| Some((setting.name.clone(), evaluator.evaluate(&setting.value, 0, &Vec::new()).to_json()?)));
+    let blocks = body.blocks.iter().map(|block| Some((block.kind.clone(), settings(&block.body, evaluator)?.into())));
+    attributes.chain(blocks).collect()
+}
+
+pub fn merged(partials: &[Partial], evaluator: &Evaluator) -> Result<Map<String, Value>, Problem> {
+    let mut merged = Map::new();
+    for partial in partials {
+        match partial {
+            Partial::Pair(name, value) => drop(merged.insert(name.clone(), value.clone())),
+            Partial::File(path) => {
+                let file = read_values(path)?;
+                let invalid = || Problem::new("backend settings must be constants").at(file.origin(0));
+                merged.extend(settings(&file.body, evaluator).ok_or_else(invalid)?);
+            }
+        }
+    }
+    Ok(merged)
+}
+
+/// The backend that the last `init` in a directory was given.
+#[derive(Deserialize)]
+pub struct Initialised {
+    #[serde(rename = "type")]
+    pub kind: String,
+    config: Map<String, Value>,
+}
+
+impl Initialised {
+    pub fn read(data_dir: &Path) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Record {
+            backend: Initialised,
+        }
+        let record: Record = serde_json::from_slice(&fs::read(data_dir.join("terraform.tfstate")).ok()?).ok()?;
+        Some(record.backend)
+    }
+
+    pub fn settings(&self) -> Map<String, Value> {
+        without_nulls(&self.config)
+    }
+}
+
+pub fn without_nulls(settings: &Map<String, Value>) -> Map<String, Value> {
+    let set = settings.iter().filter(|(_, value)| !value.is_null());
+    let pruned = |value: &Value| value.as_object().map_or_else(|| value.clone(), |inner| without_nulls(inner).into());
+    set.map(|(name, value)| (name.clone(), pruned(value))).collect()
+}

@@ -1,0 +1,84 @@
+//! Finds the members of an estate that lists none.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+};
+
+use super::{MAX_MEMBERS, Member, Problem, module::configuration_files};
+use crate::tool::Flavor;
+
+/// A directory of Terraform files that is not a member.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct PassedOver {
+    /// Relative to the estate.
+    pub dir: PathBuf,
+    pub reason: String,
+}
+
+/// The directories that hold Terraform files, hidden and git-ignored ones aside.
+pub fn candidates(estate: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let walk = ignore::WalkBuilder::new(estate)
+        .require_git(false)
+        .ignore(false)
+        .filter_entry(|entry| entry.file_type().is_some_and(|kind| kind.is_dir()))
+        .build();
+    let holds_files = |dir: &PathBuf| configuration_files(dir, Flavor::Tofu).is_ok_and(|files| !files.is_empty());
+    let dirs: Vec<_> =
+        walk.flatten().map(ignore::DirEntry::into_path).filter(holds_files).take(MAX_MEMBERS + 1).collect();
+    if dirs.len() > MAX_MEMBERS {
+        let problem = Problem::new(format!("more than {MAX_MEMBERS} directories hold Terraform files"));
+        return Err(problem.hint("point -C at a part of the tree"));
+    }
+    Ok(dirs)
+}
+
+/// Separates the members from the other candidates.
+pub fn classify(estate: &Path, candidates: Vec<Member>) -> (Vec<Member>, Vec<PassedOver>) {
+    let relative = |member: &Member| member.dir.strip_prefix(estate).unwrap_or(&member.dir).to_owned();
+    let has_backend = |member: &Member| member.tree.root().backend().is_some();
+    let has_state = |member: &Member| {
+        member.dir.join("terraform.tfstate").is_file() || member.dir.join("terraform.tfstate.d").is_dir()
+    };
+    let any_backend = candidates.iter().any(has_backend);
+    let is_sample = |member: &Member| relative(member).iter().any(|part| part == "modules" || part == "examples");
+    let callers = candidates.iter().flat_map(|member| member.tree.nodes.iter().skip(1));
+    let called: HashSet<&Path> = callers.map(|node| &*node.module.dir).collect();
+
+    let mut reasons: Vec<Option<&str>> = Vec::new();
+    const UNCONNECTED: &str = "it has no backend or state, and no read joins it to a member";
+    for member in &candidates {
+        reasons.push(match () {
+            () if has_backend(member) || has_state(member) => None,
+            () if called.contains(&*member.dir) => Some("it is called as a module"),
+            () if is_sample(member) => Some("it is under modules/ or examples/"),
+            // The backend block may be in the part that does not parse.
+            () if !any_backend || !member.tree.root().problems.is_empty() => None,
+            () => Some(UNCONNECTED),
+        });
+    }
+
+    let owners: HashMap<_, _> =
+        candidates.iter().zip(0..).filter_map(|(member, id)| Some((member.location.as_ref()?, id))).collect();
+    let mut neighbours = vec![Vec::new(); candidates.len()];
+    for (reader, member) in candidates.iter().enumerate() {
+        let read = member.reads.iter().flat_map(|read| &read.instances).flat_map(|instance| &instance.location);
+        for &upstream in read.filter_map(|location| owners.get(location)) {
+            neighbours[reader].push(upstream);
+            neighbours[upstream].push(reader);
+        }
+    }
+    let mut work: Vec<usize> = (0..candidates.len()).filter(|id| reasons[*id].is_none()).collect();
+    while let Some(id) = work.pop() {
+        work.extend(neighbours[id].iter().filter(|next| reasons[**next].take_if(|why| *why == UNCONNECTED).is_some()));
+    }
+
+    let (mut members, mut passed_over) = (Vec::new(), Vec::new());
+    for (member, reason) in candidates.into_iter().zip(reasons) {
+        match reason {
+            None => members.push(member),
+            Some(reason) => passed_over.push(PassedOver { dir: relative(&member), reason: reason.into() }),
+        }
+    }
+    (members, passed_over)
+}

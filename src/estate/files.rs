@@ -1,0 +1,165 @@
+//! The files that a member's configuration reads through functions.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    NodeId, Tree,
+    eval::{Bindings, Evaluator, ScopeId, Value},
+    tree::clean,
+};
+use crate::hcl::{self, Call, Expr, Kind, Part, Site};
+
+const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
+const MAX_SEARCHED_FILES: usize = 5_000;
+
+/// Whether a function resolves its first argument against the working directory.
+pub fn takes_path(call: &Call) -> bool {
+    const FUNCTIONS: [&str; 12] = [
+        "file",
+        "fileexists",
+        "fileset",
+        "filebase64",
+        "filebase64sha256",
+        "filebase64sha512",
+        "filemd5",
+        "filesha1",
+        "filesha256",
+        "filesha512",
+        "templatefile",
+        "abspath",
+    ];
+    FUNCTIONS.contains(&call.name.as_str()) && !call.arguments.is_empty()
+}
+
+#[derive(Debug, Default)]
+pub struct FileUse {
+    /// Absolute, whether or not they exist.
+    pub paths: BTreeSet<PathBuf>,
+    /// Some path is not known before a plan.
+    pub open_ended: bool,
+    /// The text of each template that itself calls a file function, by its clean absolute path.
+    pub templates: BTreeMap<PathBuf, String>,
+}
+
+fn file_calls<'a>(expr: &'a Expr, calls: &mut Vec<&'a Call>) {
+    expr.each_site(&mut |site| match site {
+        Site::Call(call) if takes_path(call) => calls.push(call),
+        _ => {}
+    });
+}
+
+struct Search<'a> {
+    evaluator: &'a Evaluator<'a>,
+    tree: &'a Tree,
+    found: FileUse,
+    /// Where a template whose path is unknown might be.
+    haystacks: BTreeSet<PathBuf>,
+    examined: BTreeSet<PathBuf>,
+}
+
+impl FileUse {
+    pub fn find(tree: &Tree, evaluator: &Evaluator) -> Self {
+        let mut search =
+            Search { evaluator, tree, found: Self::default(), haystacks: BTreeSet::new(), examined: BTreeSet::new() };
+        for (id, node) in tree.nodes.iter().enumerate() {
+            for block in node.module.blocks() {
+                let mut calls = Vec::new();
+                block.item.body.each_attribute(&mut |attribute| file_calls(&attribute.value, &mut calls));
+                if calls.is_empty() {
+                    continue;
+                }
+                let declaration = node.module.get(&[block.item.kind.clone(), block.item.labels.join(".")].join("."));
+                for scope in evaluator.scopes_of(id) {
+                    let instances = declaration.map(|declaration| evaluator.instances(declaration, scope));
+                    let bindings = instances.map(|all| all.into_iter().map(|instance| instance.bindings).collect());
+                    for bindings in &bindings.unwrap_or_else(|| vec![Vec::new()]) {
+                        calls.iter().for_each(|call| search.call(call, id, scope, bindings));
+                    }
+                }
+            }
+        }
+        let mut searched = BTreeSet::new();
+        while let Some(dir) = search.haystacks.pop_first() {
+            if searched.insert(dir.clone()) {
+                let files =
+                    ignore::WalkBuilder::new(dir).standard_filters(false).hidden(true).follow_links(true).build();
+                files.flatten().take(MAX_SEARCHED_FILES).for_each(|file| search.template(file.path(), 0));
+            }
+        }
+        search.found
+    }
+}
+
+impl Search<'_> {
+    fn call(&mut self, call: &Call, node: NodeId, scope: ScopeId, bindings: &Bindings) {
+        let dir = &self.tree.root().dir;
+        let text = |expr| self.evaluator.evaluate(expr, scope, bindings).text().ok();
+        let Some(path) = text(&call.arguments[0]).map(|path| clean(&dir.join(&*path))) else {
+            self.found.open_ended |= call.name != "abspath";
+            if call.name == "templatefile" {
+                self.haystacks.extend([dir, &self.tree.nodes[node].module.dir].map(PathBuf::clone));
+                let parts = if let Kind::Template(parts) = &call.arguments[0].kind { &parts[..] } else { &[] };
+                let known = parts.iter().map_while(|part| match part {
+                    Part::Literal(literal) => Some(literal.clone()),
+                    Part::Interpolation(expr) => text(expr).map(|value| value.to_string()),
+                    Part::If(..) | Part::For(..) => None,
+                });
+                let start: String = known.collect();
+                self.haystacks.extend(start.rsplit_once('/').map(|(parent, _)| clean(&dir.join(parent))));
+            }
+            return;
+        };
+        match call.name.as_str() {
+            "abspath" => {}
+            "fileset" => match call.arguments.get(1).and_then(text).and_then(|pattern| glob(&path, &pattern)) {
+                Some(names) => self.found.paths.extend(names.iter().map(|name| path.join(name))),
+                None => self.found.open_ended = true,
+            },
+            name => {
+                if name == "templatefile" {
+                    self.template(&path, node);
+                }
+                self.found.paths.insert(path);
+            }
+        }
+    }
+
+    fn template(&mut self, path: &Path, node: NodeId) {
+        let name = path.to_string_lossy();
+        let is_other = [".tf", ".tofu", ".tf.json", ".tfstate", ".backup"].iter().any(|ending| name.ends_with(ending));
+        let small = || fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_TEMPLATE_BYTES);
+        if is_other || !self.examined.insert(path.into()) || !small() {
+            return;
+        }
+        let Ok(text) = fs::read_to_string(path) else { return };
+        let Ok(template) = hcl::parse_template(&text) else { return };
+        let mut calls = Vec::new();
+        file_calls(&template, &mut calls);
+        // A template sees only its own arguments, whatever they are called.
+        let hidden =
+            ["var", "local", "path", "module", "terraform"].map(|name| (name.to_owned(), Value::Unknown)).into();
+        calls.iter().for_each(|call| self.call(call, node, 0, &hidden));
+        if !calls.is_empty() {
+            self.found.templates.insert(path.into(), text.clone());
+        }
+    }
+}
+
+/// What `fileset` answers. None where we might answer differently, or it is too much.
+pub fn glob(dir: &Path, pattern: &str) -> Option<Vec<String>> {
+    if pattern.starts_with(['/', '.']) || pattern.contains("/.") || dir.to_string_lossy().contains("/~") {
+        return None;
+    }
+    let matcher = globset::GlobBuilder::new(pattern).literal_separator(true).build().ok()?.compile_matcher();
+    let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
+    let walk = ignore::WalkBuilder::new(dir).standard_filters(false).follow_links(true).max_depth(depth).build();
+    let entries: Vec<_> = walk.flatten().take(MAX_SEARCHED_FILES).collect();
+    let files = entries.iter().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+    let names =
+        files.filter_map(|file| file.path().strip_prefix(dir).ok()?.to_str()).filter(|name| matcher.is_match(name));
+    (entries.len() < MAX_SEARCHED_FILES).then(|| names.map(str::to_owned).collect())
+}

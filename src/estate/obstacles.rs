@@ -1,0 +1,114 @@
+//! What the linker cannot compose exactly, so that the member must run alone.
+
+use super::{In, Member, NodeId, environment, files::takes_path, variables};
+use crate::{
+    hcl::{Block, Origin, Site},
+    tool::Flavor,
+};
+
+const KNOWN_BLOCKS: [&str; 14] = [
+    "terraform",
+    "provider",
+    "variable",
+    "locals",
+    "output",
+    "module",
+    "resource",
+    "data",
+    "ephemeral",
+    "action",
+    "moved",
+    "removed",
+    "import",
+    "check",
+];
+const KNOWN_SETTINGS: [&str; 4] = ["backend", "cloud", "required_providers", "provider_meta"];
+
+/// The binary itself reads these, so they cannot differ between composed members.
+const PROCESS_WIDE: [&str; 2] = ["HOME", "TZ"];
+
+pub fn is_encrypted(member: &Member) -> bool {
+    environment::non_empty(member.env(), "TF_ENCRYPTION").is_some()
+        || member.tree.root().settings().any(|block| matches!(block.item.kind.as_str(), "encryption" | "state_store"))
+}
+
+fn place(origin: &Origin, member: &Member) -> String {
+    let path = pathdiff::diff_paths(&origin.path, &member.dir).unwrap_or_default();
+    format!("{}:{}", path.display(), origin.line)
+}
+
+pub fn find(member: &Member) -> Option<String> {
+    if let Some(binary) = &member.binary {
+        return Some(format!("it belongs to another binary, {binary}"));
+    }
+    if is_encrypted(member) {
+        return Some("its state is encrypted or in a provider's store".into());
+    }
+    if let Some(reason) = environment::obstacle(member.env()) {
+        return Some(reason.into());
+    }
+    if let Some(name) = PROCESS_WIDE.iter().find(|name| member.own_env.contains_key(**name)) {
+        return Some(format!("it sets {name}, which the binary itself reads"));
+    }
+    let mut files = member.tree.nodes.iter().flat_map(|node| &node.module.files);
+    if member.variables.lossy || member.dir.to_str().is_none() || files.any(|file| file.lossy) {
+        return Some("one of its files or paths is not UTF-8".into());
+    }
+    if let Some(read) =
+        member.reads.iter().find(|read| read.instances.iter().any(|instance| instance.backend.is_null()))
+    {
+        return Some(format!("the backend of the read at {} is computed", place(&read.origin, member)));
+    }
+    member.tree.nodes.iter().enumerate().find_map(|(id, node)| {
+        node.module
+            .blocks()
+            .find_map(|block| Some(format!("{} at {}", in_block(member, id, block)?, place(&block.origin(), member))))
+    })
+}
+
+fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
+    let kind = block.item.kind.as_str();
+    let inner = || block.item.body.blocks.iter();
+    let has_expression = |name| block.attribute(name).is_some_and(|given| given.value().as_literal().is_none());
+    let what = match kind {
+        _ if !KNOWN_BLOCKS.contains(&kind) => return Some(format!("an unfamiliar `{kind}` block")),
+        "terraform" if inner().any(|setting| !KNOWN_SETTINGS.contains(&setting.kind.as_str())) => {
+            "an unfamiliar setting"
+        }
+        "terraform" if member.backend.flavor == Flavor::Terraform && !has_constant_backend(block) => {
+            "a computed backend"
+        }
+        "import" if node != 0 => "an import in a child module",
+        "import" if block.attribute("to").is_none_or(|to| to.value().as_reference().is_none()) => "an unusual import",
+        "module" if has_expression("source") || has_expression("version") => "a computed module source",
+        "output" if node == 0 && block.attribute("ephemeral").is_some_and(variables::is_true) => "an ephemeral output",
+        "check" if inner().any(|data| data.label(0) == "terraform_remote_state") => "a read inside a check",
+        _ => in_expressions(block)?,
+    };
+    Some(what.into())
+}
+
+fn has_constant_backend(block: In<Block>) -> bool {
+    let mut settings = block.item.body.blocks_of("backend").flat_map(|backend| &backend.body.attributes);
+    settings.all(|setting| setting.value.is_constant())
+}
+
+fn in_expressions(block: In<Block>) -> Option<&'static str> {
+    let mut found = None;
+    block.item.body.each_attribute(&mut |attribute| {
+        attribute.value.each_site(&mut |site| match site {
+            Site::Call(call) if takes_path(call) && call.expands && call.arguments.len() == 1 => {
+                found = Some("a file function with expanded arguments");
+            }
+            Site::Reference(name) if name.root == "data" && name.name(0) == Some("terraform_remote_state") => {
+                let mut attributes = (2..4).filter_map(|step| name.name(step)).take_while(|step| *step != "outputs");
+                let keyed_outputs = name.name(3) == Some("outputs");
+                if !keyed_outputs && attributes.any(|step| matches!(step, "config" | "backend" | "workspace")) {
+                    found = Some("a use of a read's own arguments");
+                }
+            }
+            _ => {}
+        });
+    });
+    found
+}

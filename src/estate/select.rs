@@ -1,0 +1,137 @@
+//! Which members a run is about.
+
+use std::{
+    collections::BTreeSet,
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::{CONFIG_FILE, Estate, Member, MemberId, Problem, tree::clean};
+use crate::{name::MemberName, plan::Mode};
+
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Selection {
+    /// Names and globs; none means every member.
+    pub patterns: Vec<String>,
+    /// Leaves out what the named members read.
+    pub only: bool,
+    pub changed_since: Option<String>,
+    /// Left out, along with their readers.
+    pub dropped: BTreeSet<MemberName>,
+}
+
+impl Estate {
+    pub fn select(&self, selection: &Selection, mode: Mode) -> Result<BTreeSet<MemberId>, Problem> {
+        let mut selected: BTreeSet<_> = self.ids().filter(|_| selection.patterns.is_empty()).collect();
+        for pattern in &selection.patterns {
+            selected.extend(self.matching(pattern)?);
+        }
+        if !selection.only && mode != Mode::Destroy {
+            selected = closure(selected, |id| self.relations[id].reads.iter().copied().collect());
+        }
+        if let Some(reference) = &selection.changed_since {
+            let changed = self.changed_since(reference)?;
+            let affected = if selection.only { changed } else { closure(changed, |id| self.readers(id).to_vec()) };
+            selected = &selected & &affected;
+        }
+        let dropped = selection.dropped.iter().filter_map(|name| self.id(name).ok()).collect();
+        Ok(&selected - &closure(dropped, |id| self.followers(id).to_vec()))
+    }
+
+    /// A name wins over a glob, so that odd names can be selected too.
+    pub fn matching(&self, pattern: &str) -> Result<Vec<MemberId>, Problem> {
+        let name = pattern.trim_start_matches("./").trim_end_matches('/');
+        let unknown = match self.id(pattern).or_else(|_| self.id(name)) {
+            Ok(id) => return Ok(vec![id]),
+            Err(problem) => problem,
+        };
+        let Ok(glob) = globset::Glob::new(name).map(|glob| glob.compile_matcher()) else { return Err(unknown) };
+        let matches: Vec<_> = self.ids().filter(|id| glob.is_match(&*self.members[*id].name)).collect();
+        if matches.is_empty() { Err(unknown) } else { Ok(matches) }
+    }
+
+    fn changed_since(&self, reference: &str) -> Result<BTreeSet<MemberId>, Problem> {
+        let top = git(&self.dir, &["rev-parse", "--show-toplevel"])?;
+        let top = Path::new(OsStr::from_bytes(top.trim_ascii_end()));
+        let differing = git(top, &["diff", "--name-only", "--no-renames", "-z", "--end-of-options", reference, "--"])?;
+        let untracked = git(top, &["ls-files", "--others", "--exclude-standard", "-z"])?;
+        let names = differing.split(|byte| *byte == 0).chain(untracked.split(|byte| *byte == 0));
+        let changed: BTreeSet<PathBuf> = names
+            .filter(|name| !name.is_empty())
+            .map(|name| top.join(OsStr::from_bytes(name)))
+            .filter(|path| !is_made_by_the_binary(path.strip_prefix(top).unwrap_or(path)))
+            .collect();
+
+        // A file belongs to the nearest directory above it that is a root or a module.
+        let homes: BTreeSet<&Path> =
+            self.members.iter().flat_map(|member| &member.tree.nodes).map(|node| &*node.module.dir).collect();
+        let touched: BTreeSet<&Path> =
+            changed.iter().filter_map(|path| path.ancestors().find(|dir| homes.contains(dir))).collect();
+        let reconfigured = self.reconfigured_since(reference, &changed);
+        let is_changed = |member: &Member| {
+            let module_paths = member.tree.declarations().filter_map(|(node, call)| {
+                let source = call.attribute("source").filter(|_| call.kind() == "module")?.value().as_literal()?;
+                Some(member.tree.nodes[node].module.dir.join(source))
+            });
+            let files = member.source_files().map(Path::to_owned).chain(member.files.paths.iter().cloned());
+            reconfigured(&member.name)
+                || member.tree.nodes.iter().any(|node| touched.contains(&*node.module.dir))
+                || files.chain(module_paths).any(|path| {
+                    let spellings = [Some(clean(&path)), path.canonicalize().ok()];
+                    spellings.iter().flatten().any(|path| path.ancestors().any(|part| changed.contains(part)))
+                })
+        };
+        Ok(self.ids().filter(|id| is_changed(&self.members[*id])).collect())
+    }
+
+    /// Whether `tfcompose.toml` says something else about a member than it did.
+    fn reconfigured_since(&self, reference: &str, changed: &BTreeSet<PathBuf>) -> impl Fn(&str) -> bool + use<> {
+        let parse =
+            |bytes: Option<Vec<u8>>| toml::from_slice::<toml::Table>(&bytes.unwrap_or_default()).unwrap_or_default();
+        let path = self.dir.join(CONFIG_FILE);
+        let versions = changed.contains(&path).then(|| {
+            let old = git(&self.dir, &["show", "--end-of-options", &format!("{reference}:./{CONFIG_FILE}")]);
+            [parse(old.ok()), parse(std::fs::read(&path).ok())]
+        });
+        move |name| {
+            versions.as_ref().is_some_and(|versions| {
+                let [old, new] = versions.each_ref().map(|table| {
+                    [
+                        table.get("binary"),
+                        table.get("hooks"),
+                        table.get("members").and_then(|members| members.get(name)),
+                    ]
+                });
+                old != new
+            })
+        }
+    }
+}
+
+fn is_made_by_the_binary(path: &Path) -> bool {
+    path.iter().filter_map(OsStr::to_str).any(|part| part == ".terraform" || part.contains(".tfstate"))
+}
+
+fn closure(mut found: BTreeSet<MemberId>, next: impl Fn(MemberId) -> Vec<MemberId>) -> BTreeSet<MemberId> {
+    let mut work: Vec<_> = found.iter().copied().collect();
+    while let Some(id) = work.pop() {
+        work.extend(next(id).into_iter().filter(|other| found.insert(*other)));
+    }
+    found
+}
+
+fn git(dir: &Path, arguments: &[&str]) -> Result<Vec<u8>, Problem> {
+    let failed = |why: String| {
+        let problem = Problem::new(format!("--changed: git {} failed: {}", arguments[0], why.trim()));
+        problem.hint("it needs a git checkout that has fetched that commit")
+    };
+    let output =
+        Command::new("git").args(arguments).current_dir(dir).output().map_err(|error| failed(error.to_string()))?;
+    if output.status.success() {
+        Ok(output.stdout)
+    } else {
+        Err(failed(String::from_utf8_lossy(&output.stderr).into()))
+    }
+}
