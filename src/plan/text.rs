@@ -50,7 +50,7 @@ pub fn one_line(text: &str) -> String {
 }
 
 /// Spells out unsafe characters, so that a diff still shows a change to one of them.
-pub(super) fn spell_out(text: &str) -> Cow<'_, str> {
+pub fn spell_out(text: &str) -> Cow<'_, str> {
     if !text.contains(is_unsafe) {
         return text.into();
     }
@@ -67,7 +67,8 @@ pub(super) fn spell_out(text: &str) -> Cow<'_, str> {
     spelled.into()
 }
 
-pub(super) fn quote(text: &str) -> String {
+/// A string literal on one line, valid in JSON and TOML.
+pub fn quote(text: &str) -> String {
     format!("\"{}\"", spell_out(&text.replace('\\', "\\\\").replace('"', "\\\"")))
 }
 

@@ -1,0 +1,110 @@
+//! Holds a headless run's command channel on a task of its own, so that signals reach the run even
+//! while printing is blocked.
+
+use std::{io, sync::Arc, time::Duration};
+
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    sync::{mpsc, oneshot},
+    task::JoinError,
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cli::exit::Exit,
+    run::{self, Command, Event, Options, Purpose, Report},
+};
+
+/// How long a finished run's last lines may take to print once someone wants the process gone.
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Dropping it is a hang-up.
+pub struct Line {
+    pub commands: mpsc::UnboundedSender<Command>,
+    pub events: mpsc::Receiver<Event>,
+    /// Cancelled by SIGHUP.
+    pub hung_up: CancellationToken,
+}
+
+pub type Settled = oneshot::Receiver<Result<Arc<Report>, JoinError>>;
+
+pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> {
+    // Listening comes first: from here on, no signal may end the process.
+    let mut signals = Signals::listen()?;
+    let run::Handle { commands: engine, events, mut task } = run::start(options, purpose);
+    let (commands, mut relayed) = mpsc::unbounded_channel();
+    let (settle, settled) = oneshot::channel();
+    let hung_up = CancellationToken::new();
+    let line = Line { commands, events, hung_up: hung_up.clone() };
+    tokio::spawn(async move {
+        let mut engine = Some(engine);
+        let mut stopping = false;
+        let report = loop {
+            let command = tokio::select! {
+                report = &mut task => break report,
+                command = relayed.recv(), if engine.is_some() => command,
+                heard = signals.next() => match heard {
+                    Heard::Stop => {
+                        stopping = true;
+                        Some(Command::Interrupt)
+                    }
+                    Heard::HangUp => {
+                        hung_up.cancel();
+                        None
+                    }
+                },
+            };
+            match (command, &engine) {
+                (Some(command), Some(engine)) => drop(engine.send(command)),
+                _ => engine = None,
+            }
+        };
+        let exit = report.as_ref().map_or(Exit::Failed, |report| report.outcome.into());
+        let _ = settle.send(report);
+        if !stopping {
+            signals.next().await;
+        }
+        tokio::time::sleep(GRACE).await;
+        std::process::exit(if exit == Exit::Done { Exit::Interrupted } else { exit } as i32);
+    });
+    Ok((line, settled))
+}
+
+enum Heard {
+    Stop,
+    HangUp,
+}
+
+struct Signals {
+    interrupt: Signal,
+    terminate: Signal,
+    /// `None` under `nohup`, which asks for the run to go on as if nothing had happened.
+    hangup: Option<Signal>,
+}
+
+impl Signals {
+    fn listen() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            hangup: (!is_ignored(libc::SIGHUP)).then(|| signal(SignalKind::hangup())).transpose()?,
+        })
+    }
+
+    async fn next(&mut self) -> Heard {
+        let hangup = async { self.hangup.as_mut()?.recv().await };
+        tokio::select! {
+            _ = self.interrupt.recv() => Heard::Stop,
+            _ = self.terminate.recv() => Heard::Stop,
+            Some(()) = hangup => Heard::HangUp,
+        }
+    }
+}
+
+fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the current one.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
+    }
+}
