@@ -9,6 +9,8 @@ mod notation;
 mod secrets;
 mod share;
 mod standard;
+#[cfg(test)]
+mod tests;
 pub mod text;
 mod tree;
 mod values;

@@ -48,8 +48,8 @@ struct Place<'a> {
     depth: u16,
     key: &'a str,
     forces: Option<&'a Forces>,
-    /// Inside a JSON string, where a null was written by someone rather than filled in by a schema.
-    in_document: bool,
+    /// In an output or a JSON string, a null was written by someone rather than filled in by a schema.
+    shows_nulls: bool,
 }
 
 impl<'a> Place<'a> {
@@ -88,7 +88,7 @@ impl<'a> Differ<'a> {
 
     pub fn output(mut self, before: &Node, after: &Node) -> Vec<DiffLine> {
         let [before, after] = [before, after].map(|side| Some(side).filter(|side| !side.is_null()));
-        self.value(Place::default(), before, after);
+        self.value(Place { shows_nulls: true, ..Place::default() }, before, after);
         self.lines
     }
 
@@ -154,6 +154,11 @@ impl<'a> Differ<'a> {
 
     /// A value that either side marks.
     fn secret(&mut self, place: Place, sign: Sign, before: Option<&Node>, after: Option<&Node>) {
+        let sign = match (before.is_some_and(Node::is_null), after.is_some_and(Node::is_null)) {
+            (true, false) if after.is_some() => Sign::Add,
+            (false, true) if before.is_some() => Sign::Remove,
+            _ => sign,
+        };
         let (Sign::Change, Some(before), Some(after)) = (sign, before, after) else {
             return self.push(place, sign, DiffBody::Value(Shown::Sensitive));
         };
@@ -196,17 +201,16 @@ impl<'a> Differ<'a> {
         for key in keys {
             let [mut old, mut new] = [before, after].map(|fields| fields.and_then(|fields| fields.get(key)));
             let forces = place.forces_at(key);
-            if !place.in_document {
-                // A schema fills in nulls, so one is worth a line only where its key comes or goes.
-                let key_changes = before.is_some() && after.is_some() && old.is_some() != new.is_some();
+            if !place.shows_nulls {
                 if old.into_iter().chain(new).all(Node::is_null) {
+                    // A null is worth a line only where its key comes to or goes from a map.
+                    let key_changes = before.is_some() && after.is_some() && old.is_some() != new.is_some();
                     if !key_changes || place.depth == 0 {
                         continue;
                     }
-                } else if old.into_iter().chain(new).any(Node::is_secret) && old.is_some_and(|old| !old.is_secret()) {
-                    old = old.filter(|old| !old.is_null());
                 } else {
-                    (old, new) = (old.filter(|old| !old.is_null()), new.filter(|new| !new.is_null()));
+                    // A marked null stays, to hide the other side.
+                    [old, new] = [old, new].map(|side| side.filter(|&side| *side != Node::Null));
                 }
             }
             if self.unchanged == Unchanged::Folded
@@ -272,7 +276,7 @@ impl<'a> Differ<'a> {
         if place.depth < MAX_DEPTH
             && let Some((old, new)) = both(before, after, |text| self.document(text))
         {
-            let place = Place { in_document: true, ..place };
+            let place = Place { shows_nulls: true, ..place };
             if sign == Sign::Change && old == new {
                 self.framed(place, sign, ["jsonencode(", ")"], |differ, inside| {
                     differ.note(inside, "same document, written differently".to_owned());
