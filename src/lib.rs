@@ -8,6 +8,8 @@ pub mod ui;
 
 pub mod run;
 
+pub mod compose;
+
 pub mod estate;
 
 pub mod plan;
@@ -19,3 +21,5 @@ pub mod tool;
 pub mod hcl;
 
 pub mod name;
+
+pub mod private;

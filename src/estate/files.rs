@@ -72,7 +72,7 @@ impl FileUse {
                 if calls.is_empty() {
                     continue;
                 }
-                let declaration = node.module.get(&[block.item.kind.clone(), block.item.labels.join(".")].join("."));
+                let declaration = node.module.declaration_of(block.item);
                 for scope in evaluator.scopes_of(id) {
                     let instances = declaration.map(|declaration| evaluator.instances(declaration, scope));
                     let bindings = instances.map(|all| all.into_iter().map(|instance| instance.bindings).collect());

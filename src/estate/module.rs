@@ -176,6 +176,12 @@ fn syntax_problem(file: &File) -> Option<Problem> {
     Some(Problem::new(format!("invalid HCL: {message}")).at(origin).hint("correct that line and run again"))
 }
 
+fn key_of(block: &Block) -> String {
+    let alias = block.body.attribute("alias").filter(|_| block.kind == "provider");
+    let names = [&block.kind].into_iter().chain(&block.labels).map(String::as_str);
+    names.chain(alias.and_then(|alias| alias.value.as_literal())).collect::<Vec<_>>().join(".")
+}
+
 impl Module {
     pub fn load(dir: &Path, flavor: Flavor) -> Self {
         let mut module = Self { dir: dir.into(), ..Self::default() };
@@ -201,9 +207,7 @@ impl Module {
             if !NAMED_BLOCKS.contains(&block.kind.as_str()) {
                 continue;
             }
-            let alias = block.body.attribute("alias").filter(|_| block.kind == "provider");
-            let names = [&block.kind].into_iter().chain(&block.labels).map(String::as_str);
-            let key = names.chain(alias.and_then(|alias| alias.value.as_literal())).collect::<Vec<_>>().join(".");
+            let key = key_of(block);
             let complaint = match (self.declarations.get_mut(&key), overrides) {
                 (Some(places), true) => {
                     places.overrides.push((number, index));
@@ -228,6 +232,11 @@ impl Module {
 
     pub fn get(&self, key: &str) -> Option<Declaration<'_>> {
         self.declarations.get_key_value(key).map(|(key, places)| Declaration { key, module: self, places })
+    }
+
+    /// What a block declares or overrides.
+    pub fn declaration_of(&self, block: &Block) -> Option<Declaration<'_>> {
+        self.get(&key_of(block))
     }
 
     pub fn declarations(&self) -> impl Iterator<Item = Declaration<'_>> {

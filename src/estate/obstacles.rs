@@ -50,6 +50,12 @@ pub fn find(member: &Member) -> Option<String> {
     if let Some(name) = PROCESS_WIDE.iter().find(|name| member.own_env.contains_key(**name)) {
         return Some(format!("it sets {name}, which the binary itself reads"));
     }
+    let is_plain = |name: &str| {
+        !name.starts_with(char::is_numeric) && name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+    };
+    if let Some(name) = member.own_env.keys().find(|name| !is_plain(name) && !name.starts_with("TF_VAR_")) {
+        return Some(format!("a provider's launcher cannot set {name:?}"));
+    }
     let mut files = member.tree.nodes.iter().flat_map(|node| &node.module.files);
     if member.variables.lossy || member.dir.to_str().is_none() || files.any(|file| file.lossy) {
         return Some("one of its files or paths is not UTF-8".into());
@@ -80,6 +86,9 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
         }
         "import" if node != 0 => "an import in a child module",
         "import" if block.attribute("to").is_none_or(|to| to.value().as_reference().is_none()) => "an unusual import",
+        _ if block.attribute("depends_on").is_some_and(|all| kind != "locals" && !all.text().starts_with('[')) => {
+            "a `depends_on` that is not a list"
+        }
         "module" if has_expression("source") || has_expression("version") => "a computed module source",
         "output" if node == 0 && block.attribute("ephemeral").is_some_and(variables::is_true) => "an ephemeral output",
         "check" if inner().any(|data| data.label(0) == "terraform_remote_state") => "a read inside a check",

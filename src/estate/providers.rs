@@ -46,6 +46,12 @@ impl ProviderSource {
         self.0.rsplit('/').next().unwrap_or_default()
     }
 
+    /// OpenTofu reads Terraform's default host in a state as its own.
+    pub fn as_adopted_by(&self, flavor: Flavor) -> Self {
+        let adopts = flavor == Flavor::Tofu && self.flavor() == Some(Flavor::Terraform);
+        if adopts { Self::parse(self.name(), flavor) } else { self.clone() }
+    }
+
     /// The binary that uses this host by default.
     pub fn flavor(&self) -> Option<Flavor> {
         Flavor::ALL.into_iter().find(|flavor| flavor.registry() == self.host())

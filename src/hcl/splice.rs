@@ -7,7 +7,8 @@ pub fn parenthesised(expression: &str) -> String {
     format!("({expression}{})", if expression.contains("<<") { "\n" } else { "" })
 }
 
-/// Replacements of byte ranges. One that starts inside an earlier replacement is dropped with it.
+/// Replacements of byte ranges. One that starts inside another is dropped with it; of two that
+/// start together, the first stands.
 #[derive(Default)]
 pub struct Edits(Vec<(Span, String)>);
 

@@ -1,0 +1,152 @@
+//! Gives each provider the version, directory and environment of the members that use it.
+//!
+//! A launcher is a script that stands as a provider under an address of its own, and execs the real one.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use shell_words::quote;
+
+use super::{ADDRESS_VARIABLE, Package};
+use crate::{
+    estate::{Member, requirements, served_by},
+    hcl::{Expr, Kind},
+    private,
+    tool::Env,
+};
+
+pub const PLUGIN_DIR: &str = "plugins";
+
+/// Providers that look at neither their directory nor their environment.
+const SELF_CONTAINED: [&str; 5] =
+    ["hashicorp/random", "hashicorp/null", "hashicorp/time", "hashicorp/tls", "hashicorp/cloudinit"];
+
+/// Providers that open a local path only when an argument with a telling name gives them one.
+const PATHS_BY_NAME: [&str; 6] = [
+    "hashicorp/aws",
+    "hashicorp/awscc",
+    "hashicorp/google",
+    "hashicorp/google-beta",
+    "hashicorp/azurerm",
+    "hashicorp/azuread",
+];
+const PATH_ENDINGS: [&str; 10] =
+    ["file", "files", "filename", "_path", "_paths", "_dir", "_bundle", "credentials", "zip", "source"];
+
+#[derive(PartialEq, Eq, Hash)]
+struct Needs {
+    package: Arc<Package>,
+    env: Option<Env>,
+    dir: Option<PathBuf>,
+}
+
+/// The scripts, by what their members need. Each address costs a schema load, so members share where they can.
+#[derive(Default)]
+pub struct Launchers(IndexMap<Needs, String>);
+
+/// A launcher's number, which is part of its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Launcher(usize);
+
+impl Launcher {
+    /// In the composed root.
+    pub fn local_name(self) -> String {
+        format!("p{}", self.0)
+    }
+
+    pub fn host(self) -> String {
+        format!("p{}.tfcompose.invalid", self.0)
+    }
+}
+
+impl Launchers {
+    pub fn assign(&mut self, member: &Member, package: &Arc<Package>) -> Launcher {
+        let is_among = |names: &[&str]| package.source.flavor().is_some() && names.contains(&package.source.name());
+        let own_env =
+            member.own_env.iter().filter(|(name, _)| !name.starts_with("TF_VAR_") || !is_among(&PATHS_BY_NAME));
+        let env =
+            (!is_among(&SELF_CONTAINED)).then(|| own_env.map(|(name, value)| (name.clone(), value.clone())).collect());
+        let anywhere = is_among(&SELF_CONTAINED) || (is_among(&PATHS_BY_NAME) && !may_be_given_a_path(member, package));
+        let entry = self.0.entry(Needs { package: package.clone(), env, dir: (!anywhere).then(|| member.dir.clone()) });
+        let launcher = Launcher(entry.index());
+        entry.or_insert_with(|| script(member, package));
+        launcher
+    }
+
+    /// The address that the composed root knows it by. Only the host differs from the real one.
+    pub fn source(&self, launcher: Launcher) -> String {
+        format!(
+            "{}/{}",
+            launcher.host(),
+            self.0.get_index(launcher.0).map_or("", |(needs, _)| needs.package.source.name())
+        )
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Launcher, &Package)> {
+        self.0.keys().enumerate().map(|(number, needs)| (Launcher(number), &*needs.package))
+    }
+
+    pub fn write(&self, root: &Path) -> anyhow::Result<()> {
+        fs::create_dir_all(root.join(PLUGIN_DIR))?;
+        for ((launcher, package), script) in self.all().zip(self.0.values()) {
+            // What is installed is the same everywhere, so that its checksum in a saved plan holds in another checkout.
+            let settings = format!("launchers/{}.sh", launcher.local_name());
+            private::write(&root.join(&settings), script)?;
+            let dir = root.join(PLUGIN_DIR).join(self.source(launcher)).join(&package.version).join(&package.platform);
+            let installed = dir.join(format!("terraform-provider-{}", package.source.kind()));
+            private::write(&installed, format!("#!/bin/sh\n. ./{settings}\n"))?;
+            fs::set_permissions(installed, fs::Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    }
+}
+
+fn script(member: &Member, package: &Package) -> String {
+    let mut script = format!("cd {} || exit\nunset {ADDRESS_VARIABLE}\n", quote(&member.dir.to_string_lossy()));
+    let restored = member.env().get_key_value(ADDRESS_VARIABLE);
+    for (name, value) in member.own_env.iter().filter(|(name, _)| !name.contains('-')).chain(restored) {
+        script += &format!("export {}\n", quote(&format!("{name}={value}")));
+    }
+    script + &format!("exec {} \"$@\"\n", quote(&package.executable.to_string_lossy()))
+}
+
+fn may_be_given_a_path(member: &Member, package: &Package) -> bool {
+    let is_cloud_setting =
+        |name: &str| ["AWS_", "GOOGLE_", "CLOUDSDK_", "ARM_", "AZURE_"].iter().any(|start| name.starts_with(start));
+    let in_environment = member.env().iter().any(|(name, value)| {
+        is_cloud_setting(name)
+            && (is_path_name(&name.to_lowercase()) || name.ends_with("CONFIG"))
+            && !value.starts_with(['/', '{', '~'])
+    });
+    in_environment
+        || member.tree.nodes.iter().enumerate().any(|(id, node)| {
+            let requirements = requirements(&member.tree, id, member.backend.flavor);
+            let is_served = |name: &str| requirements.get(name).is_some_and(|wanted| wanted.source == package.source);
+            let mut found = false;
+            for block in node.module.declarations().filter(|block| served_by(*block).is_some_and(is_served)) {
+                block.each_attribute(&mut |attribute| found |= names_a_path(&attribute.name, &attribute.value));
+            }
+            found
+        })
+}
+
+fn is_path_name(name: &str) -> bool {
+    !name.ends_with("profile")
+        && !name.ends_with("resource")
+        && PATH_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// Looks inside objects too, which in JSON syntax may be nested blocks.
+fn names_a_path(name: &str, value: &Expr) -> bool {
+    match &value.kind {
+        Kind::Null | Kind::Bool(_) | Kind::Number(_) => false,
+        Kind::Tuple(items) => items.iter().any(|item| names_a_path(name, item)),
+        Kind::Object(entries) => entries.iter().any(|(key, value)| names_a_path(key.as_literal().unwrap_or(""), value)),
+        _ => is_path_name(name) && !value.as_literal().is_some_and(|path| path.starts_with(['/', '~'])),
+    }
+}

@@ -1,0 +1,45 @@
+//! The composed root: rewritten members, provider launchers, and the working state.
+
+mod expression;
+mod imports;
+mod install;
+mod launchers;
+mod linker;
+mod merge;
+mod provider_blocks;
+mod remote_state;
+mod root;
+mod server;
+mod source_map;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+pub use install::{Installer, Package, Packages};
+pub use launchers::PLUGIN_DIR;
+pub use merge::{MemberMap, ProviderMap, merge, split};
+pub use root::{Composed, Composer, input_literal};
+use serde::{Deserialize, Serialize};
+pub use server::{ADDRESS_VARIABLE, WORKING_STATE, WorkingState};
+pub use source_map::{SourceMap, Traced};
+pub use state::{Fields, Object, State, StateError};
+
+use crate::estate::MemberId;
+
+/// The members of one composed root.
+pub type Recipe = BTreeMap<MemberId, Role>;
+
+/// How a member is joined to the others in its composed root. By default it is not.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Role {
+    /// Members whose creates and updates finish before any of its own begin.
+    pub waits_for: BTreeSet<MemberId>,
+    /// The outputs that it takes from an upstream's module rather than from its stored state.
+    pub links: BTreeMap<MemberId, BTreeSet<String>>,
+    /// Members whose deletes wait for its own.
+    pub deletes_before: BTreeSet<MemberId>,
+    /// Data sources that look up what it read wait for the apply, since the upstream changes resources.
+    pub late_lookups: bool,
+}

@@ -1,0 +1,201 @@
+//! Provider requirements and configurations in the composed root.
+//!
+//! Every configuration is a process to start, so those that need nothing from their member's
+//! module move to the composed root, where members with equal ones share.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+
+use super::{
+    Packages, ProviderMap,
+    launchers::{Launcher, Launchers},
+    merge::ProviderBlock,
+};
+use crate::{
+    estate::{
+        Declaration, Member, MemberId, NodeId, ProviderSource, Requirement, flag, requirements, takes_path, variable,
+    },
+    hcl::{Body, Edits, Expr, Generated, Kind, Origin, Reference, Site, Syntax, literal, parenthesised, quote},
+};
+
+/// Bounds how many locals one configuration may pull in.
+const MAX_INLINED: usize = 64;
+
+#[derive(PartialEq, Eq, Hash)]
+struct Configuration {
+    launcher: Launcher,
+    /// Keeps two equal blocks of one member apart, since its state tells them apart.
+    alias: Option<String>,
+    body: String,
+}
+
+#[derive(Default)]
+pub struct RootProviders {
+    pub launchers: Launchers,
+    lifted: IndexMap<Configuration, (Origin, Vec<MemberId>)>,
+}
+
+/// What one member's copy needs to know about providers.
+pub struct MemberProviders {
+    /// By node and local name.
+    requirements: Vec<BTreeMap<String, Requirement>>,
+    sources: BTreeMap<ProviderSource, String>,
+    /// The keys of the blocks that its root module loses.
+    moved: BTreeSet<String>,
+    /// The `providers` argument of its module call.
+    pub passed: BTreeMap<String, String>,
+    pub map: ProviderMap,
+}
+
+impl RootProviders {
+    pub fn add(&mut self, id: MemberId, member: &Member, packages: &Packages) -> MemberProviders {
+        let launchers: BTreeMap<_, _> =
+            packages.iter().map(|(source, package)| (source, self.launchers.assign(member, package))).collect();
+        let sources: BTreeMap<_, _> =
+            launchers.iter().map(|(source, launcher)| ((*source).clone(), self.launchers.source(*launcher))).collect();
+        let mut requirements: Vec<_> =
+            (0..member.tree.nodes.len()).map(|node| requirements(&member.tree, node, member.backend.flavor)).collect();
+        let mut map = ProviderMap {
+            inward: sources.iter().map(|(own, composed)| (own.to_string(), composed.clone())).collect(),
+            outward: sources
+                .iter()
+                .map(|(own, composed)| (composed.clone(), packages[own].source.to_string()))
+                .collect(),
+            blocks: Vec::new(),
+        };
+        let defaults = requirements[0]
+            .iter()
+            .filter_map(|(name, wanted)| Some((name.clone(), launchers.get(&wanted.source)?.local_name())));
+        let (mut passed, mut moved) = (defaults.collect::<BTreeMap<_, _>>(), BTreeSet::new());
+
+        for block in member.tree.root().declared("provider") {
+            let Some(requirement) = requirements[0].get_mut(block.label(0)) else { continue };
+            let Some(&launcher) = launchers.get(&requirement.source) else { continue };
+            let alias = block.attribute("alias").and_then(|alias| alias.value().as_literal()).map(str::to_owned);
+            let name = block.key.strip_prefix("provider.").unwrap_or_default();
+            let lifted = match standalone_body(member, block) {
+                Some(body) if body.is_empty() && alias.is_none() => {
+                    moved.insert(block.key.to_owned());
+                    continue;
+                }
+                Some(body) => {
+                    let entry = self.lifted.entry(Configuration { launcher, alias: alias.clone(), body });
+                    let lifted = format!("c{}", entry.index());
+                    entry.or_insert_with(|| (block.base().origin(), Vec::new())).1.push(id);
+                    moved.insert(block.key.to_owned());
+                    passed.insert(name.into(), format!("{}.{lifted}", launcher.local_name()));
+                    requirement.aliases.extend(alias.is_some().then(|| name.to_owned()));
+                    Some(lifted)
+                }
+                None => {
+                    passed.remove(name);
+                    None
+                }
+            };
+            map.blocks.push(ProviderBlock { source: self.launchers.source(launcher), alias, lifted });
+        }
+        MemberProviders { requirements, sources, moved, passed, map }
+    }
+
+    /// The inside of the composed root's `required_providers`.
+    pub fn required(&self) -> String {
+        let entry = |(launcher, _): (Launcher, _)| {
+            format!("{} = {{ source = {} }}\n", launcher.local_name(), quote(&self.launchers.source(launcher)))
+        };
+        self.launchers.all().map(entry).collect()
+    }
+
+    /// Each shared configuration: its alias, its block, and the members that use it.
+    pub fn blocks(&self) -> impl Iterator<Item = (String, Generated, Vec<MemberId>)> {
+        self.lifted.iter().enumerate().map(|(number, (Configuration { launcher, body, .. }, (origin, members)))| {
+            let mut block = Generated::default();
+            block.line(
+                format!("provider \"{}\" {{\nalias = \"c{number}\"\n{body}}}", launcher.local_name()),
+                Some(origin),
+            );
+            (format!("c{number}"), block, members.clone())
+        })
+    }
+}
+
+impl MemberProviders {
+    pub fn is_moved(&self, block: Declaration) -> bool {
+        self.moved.contains(block.key)
+    }
+
+    /// A module's `terraform` block. It needs no version constraints: each launcher has one version.
+    pub fn required(&self, node: NodeId) -> String {
+        let entry = |(name, wanted): (&String, &Requirement)| {
+            let source = quote(self.sources.get(&wanted.source)?);
+            let aliases = Vec::from_iter(BTreeSet::from_iter(wanted.aliases.iter().map(String::as_str))).join(", ");
+            Some(format!("{name} = {{ source = {source}, configuration_aliases = [{aliases}] }}\n"))
+        };
+        format!(
+            "terraform {{\nrequired_providers {{\n{}}}\n}}",
+            self.requirements[node].iter().filter_map(entry).collect::<String>()
+        )
+    }
+}
+
+/// The block's arguments in a canonical order, if they can stand outside its module.
+fn standalone_body(member: &Member, block: Declaration) -> Option<String> {
+    let base = block.base();
+    let may_be_block = |value: &Expr| matches!(value.kind, Kind::Tuple(_) | Kind::Object(_));
+    let ambiguous = base.file.syntax != Syntax::Native && base.attributes().any(|given| may_be_block(given.value()));
+    if ambiguous || block.parts().count() > 1 || block.attribute("for_each").is_some() {
+        return None;
+    }
+    Inliner { member, left: MAX_INLINED }.body(&base.file.text, &base.item.body, &["alias", "version"])
+}
+
+struct Inliner<'a> {
+    member: &'a Member,
+    left: usize,
+}
+
+impl Inliner<'_> {
+    fn body(&mut self, source: &str, body: &Body, omitted: &[&str]) -> Option<String> {
+        let given = body.attributes.iter().filter(|attribute| !omitted.contains(&attribute.name.as_str()));
+        let lines =
+            given.map(|attribute| Some(format!("{} = {}\n", attribute.name, self.expr(source, &attribute.value)?)));
+        let mut text: String = lines.collect::<Option<BTreeSet<_>>>()?.into_iter().collect();
+        for block in &body.blocks {
+            let inner = self.body(source, &block.body, &[]).filter(|_| block.labels.is_empty())?;
+            text += &format!("{} {{\n{inner}}}\n", block.kind);
+        }
+        Some(text)
+    }
+
+    fn expr(&mut self, source: &str, expr: &Expr) -> Option<String> {
+        let (mut edits, mut possible) = (Edits::default(), true);
+        expr.each_site(&mut |site| match site {
+            Site::Reference(reference) if possible => match self.value(reference) {
+                Some(value) => edits.replace(reference.span_through(0), parenthesised(&value)),
+                None => possible = false,
+            },
+            Site::Call(call) => possible &= !takes_path(call) && !call.name.contains("::"),
+            _ => {}
+        });
+        possible.then(|| edits.apply(source, &expr.span))
+    }
+
+    fn value(&mut self, reference: Reference) -> Option<String> {
+        self.left = self.left.checked_sub(1)?;
+        let root = self.member.tree.root();
+        match (reference.root, reference.name(0)?) {
+            ("terraform" | "tofu", "workspace") => Some(quote(self.member.workspace())),
+            ("local", name) => root.local(name).and_then(|local| self.expr(&local.file.text, local.value())),
+            ("var", name) => {
+                let declared = variable(root, name)?;
+                // A literal would lose these marks, and would loop over a set as over a list.
+                let has_set = declared.attribute("type").is_some_and(|wanted| wanted.text().contains("set"));
+                if has_set || flag(declared, "sensitive") || flag(declared, "ephemeral") {
+                    return None;
+                }
+                self.member.evaluator().variable(0, name).to_json().as_ref().map(literal)
+            }
+            _ => None,
+        }
+    }
+}
