@@ -58,7 +58,7 @@ pub fn locate(spec: &Spec) -> std::result::Result<Location, String> {
     place.map(Location).map_err(|error| error.to_string())
 }
 
-fn named_workspace<'a>(settings: &Settings<'a>) -> Option<&'a str> {
+pub fn named_workspace<'a>(settings: &Settings<'a>) -> Option<&'a str> {
     Some(settings.spec.workspace.as_str()).filter(|name| *name != DEFAULT_WORKSPACE && !name.is_empty())
 }
 
@@ -151,11 +151,15 @@ pub fn s3_key(settings: &Settings) -> Result<String> {
     prefixed_key(settings, settings.required("key", &[])?, "env:")
 }
 
-/// The custom endpoint of an AWS service: `s3`, `dynamodb`, `sts` or `iam`.
+/// The custom endpoint of an AWS service: `s3`, `dynamodb`, `sts`, `iam` or `sso`.
 pub fn aws_endpoint(settings: &Settings, service: &str) -> Result<Option<String>> {
     let old_name = if service == "s3" { "endpoint".into() } else { format!("{service}_endpoint") };
     let upper = service.to_ascii_uppercase();
-    let variables = [&format!("AWS_ENDPOINT_URL_{upper}"), &format!("AWS_{upper}_ENDPOINT"), "AWS_ENDPOINT_URL"];
+    let (new_variable, old_variable) = (format!("AWS_ENDPOINT_URL_{upper}"), format!("AWS_{upper}_ENDPOINT"));
+    let mut variables = vec![new_variable.as_str(), &old_variable];
+    if !settings.env_is_true(&["AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"]) {
+        variables.push("AWS_ENDPOINT_URL");
+    }
     Ok(settings.text(&format!("endpoints.{service}"), &[])?.or(settings.text(&old_name, &variables)?))
 }
 
@@ -200,7 +204,7 @@ fn http(settings: &Settings) -> Result<String> {
 }
 
 fn pg(settings: &Settings) -> Result<String> {
-    let parameters = super::pg_dsn::parameters(settings)?;
+    let parameters = super::pg::dsn::parameters(settings)?;
     let get = |name: &str| parameters.get(name).map(String::as_str);
     let (host, port) = (same_host(get("host").unwrap_or("localhost")), get("port").unwrap_or("5432"));
     let database = get("dbname").or(get("user")).unwrap_or_default();

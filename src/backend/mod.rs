@@ -1,12 +1,23 @@
 //! Reads, writes and locks states where they live, in step with the stock binaries.
 
+mod azure;
+mod fence;
+mod gcs;
+mod http;
 mod local;
 mod location;
-mod pg_dsn;
+mod net;
+mod pg;
 mod record;
+mod remote;
+mod s3;
 mod settings;
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{
+    fmt,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -56,11 +67,24 @@ pub enum OpenError {
 
 /// Checks the settings. Cheap: connections and credentials wait for the first request.
 pub fn open(spec: &Spec) -> Result<Box<dyn Backend>, OpenError> {
-    Ok(match spec.kind.as_str() {
-        "local" => Box::new(local::Local::open(spec)?),
+    let settings = &settings::Settings::new(spec);
+    let backend: Box<dyn Backend> = match spec.kind.as_str() {
+        "local" => Box::new(local::open(settings)?),
+        "s3" => Box::new(s3::open(settings)?),
+        "gcs" => Box::new(gcs::open(settings)?),
+        "azurerm" => Box::new(azure::open(settings)?),
+        "http" => Box::new(http::open(settings)?),
+        "pg" => Box::new(pg::open(settings)?),
         "cloud" => return Err(OpenError::Unsupported("its state is in a cloud workspace".into())),
         kind => return Err(OpenError::Unsupported(format!("tfcompose does not speak the {kind} backend"))),
-    })
+    };
+    settings.finish()?;
+    Ok(backend)
+}
+
+/// None of our mutexes guards a value that a panic could leave half-changed.
+fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A state as it is stored.
@@ -102,6 +126,12 @@ pub struct Holder {
     pub keeper: Keeper,
 }
 
+impl Holder {
+    fn of_record(record: LockRecord) -> Self {
+        Self { id: record.id.clone(), record, keeper: Keeper::Record }
+    }
+}
+
 /// What keeps a lock alive, and so what releasing it by hand does.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Keeper {
@@ -119,6 +149,12 @@ pub enum LockError {
     Held(Box<Holder>),
     #[error(transparent)]
     Failed(#[from] anyhow::Error),
+}
+
+impl From<Holder> for LockError {
+    fn from(holder: Holder) -> Self {
+        Self::Held(Box::new(holder))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

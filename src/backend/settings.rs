@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde_json::Value;
+use url::Url;
 
 use super::{OpenError, Spec};
 
@@ -43,6 +44,10 @@ impl<'a> Settings<'a> {
     /// The first of these variables that is set and not empty.
     pub fn env(&self, variables: &[&str]) -> Option<String> {
         variables.iter().find_map(|name| self.spec.env.get(*name).filter(|value| !value.is_empty())).cloned()
+    }
+
+    pub fn env_is_true(&self, variables: &[&str]) -> bool {
+        self.env(variables).is_some_and(|value| value.eq_ignore_ascii_case("true") || value == "1")
     }
 
     /// For the few settings where empty differs from unset.
@@ -99,6 +104,22 @@ impl<'a> Settings<'a> {
         match (path.strip_prefix("~/"), self.env(&["HOME"])) {
             (Some(rest), Some(home)) => PathBuf::from(home).join(rest),
             _ => self.spec.dir.join(path),
+        }
+    }
+
+    /// An `http` or `https` URL; the latter if no scheme is given.
+    pub fn url(&self, name: &str, text: &str) -> Result<Url> {
+        let url = Url::parse(&if text.contains("://") { text.to_owned() } else { format!("https://{text}") });
+        url.ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .ok_or_else(|| self.invalid(name, "is not a URL"))
+    }
+
+    /// URL parsers drop such segments, which would address another object.
+    pub fn refuse_dot_segments(&self, key: &str) -> Result<()> {
+        match key.split('/').any(|segment| matches!(segment, "." | "..")) {
+            true => Err(self.unsupported("keys with a . or .. segment")),
+            false => Ok(()),
         }
     }
 

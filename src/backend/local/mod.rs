@@ -8,7 +8,7 @@ use std::{
     io::{self, ErrorKind, Write},
     os::unix::fs::OpenOptionsExt,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -20,7 +20,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use self::locked_file::{LockedFile, write_backup};
 use super::{
-    Backend, Holder, Keeper, LockError, LockRecord, Locking, OpenError, Spec, Stored, WriteError, location,
+    Backend, Holder, Keeper, LockError, LockRecord, Locking, OpenError, Stored, WriteError, guard, location,
     settings::Settings,
 };
 
@@ -46,25 +46,23 @@ struct Held {
     is_backed_up: bool,
 }
 
-impl Local {
-    pub fn open(spec: &Spec) -> Result<Self, OpenError> {
-        let settings = Settings::new(spec);
-        let given = location::local_path(&settings)?;
-        settings.finish()?;
-        let (Some(dir), Some(name)) = (given.parent(), given.file_name()) else {
-            return Err(settings.invalid("path", "does not name a file"));
-        };
-        // Side files go beside the name as given, even if that is a link.
-        let (dir, name) = (location::resolve(dir), name.to_string_lossy());
-        Ok(Self(Arc::new(StateFile {
-            path: location::resolve(&given),
-            info_path: dir.join(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))),
-            backup_path: dir.join(format!("{name}.backup")),
-            held: Mutex::default(),
-            interrupted: Mutex::default(),
-        })))
-    }
+pub fn open(settings: &Settings) -> Result<Local, OpenError> {
+    let given = location::local_path(settings)?;
+    let (Some(dir), Some(name)) = (given.parent(), given.file_name()) else {
+        return Err(settings.invalid("path", "does not name a file"));
+    };
+    // Side files go beside the name as given, even if that is a link.
+    let (dir, name) = (location::resolve(dir), name.to_string_lossy());
+    Ok(Local(Arc::new(StateFile {
+        path: location::resolve(&given),
+        info_path: dir.join(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))),
+        backup_path: dir.join(format!("{name}.backup")),
+        held: Mutex::default(),
+        interrupted: Mutex::default(),
+    })))
+}
 
+impl Local {
     async fn blocking<T: Send + 'static, E: From<anyhow::Error> + Send + 'static>(
         &self,
         work: impl FnOnce(&StateFile) -> Result<T, E> + Send + 'static,
@@ -72,10 +70,6 @@ impl Local {
         let state = self.0.clone();
         tokio::task::spawn_blocking(move || work(&state)).await.map_err(anyhow::Error::from)?
     }
-}
-
-fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -129,12 +123,14 @@ impl StateFile {
         if held.as_ref().is_some_and(|held| held.file.is_in_place()) {
             return Ok(());
         }
+        let mut tries = 0..100;
         let file = loop {
+            tries.next().context("the lock keeps changing hands")?;
             if let Some(file) = LockedFile::acquire(&self.path).with_context(|| self.cannot("lock"))? {
                 break file;
             }
             if let Some(holder) = self.holder()? {
-                return Err(LockError::Held(Box::new(holder)));
+                return Err(holder.into());
             }
         };
         // The record only informs, so a full disk need not cost us the lock.
@@ -164,7 +160,7 @@ impl StateFile {
     fn release(&self, shown: &Holder) -> Result<(), LockError> {
         let Some(holder) = self.holder()? else { return Ok(()) };
         if holder != *shown {
-            return Err(LockError::Held(Box::new(holder)));
+            return Err(holder.into());
         }
         let Keeper::Process { pid: Some(pid), .. } = holder.keeper else {
             return Err(

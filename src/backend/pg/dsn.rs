@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::settings::{Result, Settings};
+use crate::backend::settings::{Result, Settings};
 
 pub type Parameters = BTreeMap<String, String>;
 
@@ -77,4 +77,49 @@ fn from_pairs(text: &str) -> Option<Parameters> {
         rest = characters.as_str().trim_start();
     }
     Some(parameters)
+}
+
+/// Searches a `.pgpass` for a host, port, database and user.
+pub fn password_in(file: &str, wanted: [&str; 4]) -> Option<String> {
+    file.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
+        let mut fields = vec![String::new()];
+        let mut characters = line.chars();
+        while let Some(character) = characters.next() {
+            match character {
+                ':' => fields.push(String::new()),
+                '\\' => fields.last_mut()?.push(characters.next()?),
+                _ => fields.last_mut()?.push(character),
+            }
+        }
+        let matches = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
+        fields.into_iter().nth(4).filter(|_| matches)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_spellings_give_the_same_parameters() {
+        let mut url = from_url("postgres://me:a%20'b@db.example:6432/states?sslmode=disable").unwrap();
+        url.retain(|_, value| !value.is_empty());
+        let pairs = r"user=me password = 'a \'b' host=db.example port=6432 dbname=states  sslmode=disable ";
+        assert_eq!(from_pairs(pairs), Some(url));
+        assert_eq!(from_url("postgres://me@/states?host=/run/pg").unwrap()["host"], "/run/pg");
+    }
+
+    #[test]
+    fn broken_pairs_are_refused() {
+        for text in ["host", "password='open", "a b=c", "password=a\\"] {
+            assert_eq!(from_pairs(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn the_first_matching_line_gives_the_password() {
+        let file = "#*:*:*:*:comment\nother:*:*:*:no\ndb:*:states:me:a\\:b\n*:*:*:*:last";
+        assert_eq!(password_in(file, ["db", "5432", "states", "me"]).as_deref(), Some("a:b"));
+        assert_eq!(password_in(file, ["db", "5432", "states", "you"]).as_deref(), Some("last"));
+    }
 }
