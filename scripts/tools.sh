@@ -48,3 +48,34 @@ use_providers() {
   mv "$config.$$" "$config"
   export TF_CLI_CONFIG_FILE=$config
 }
+
+# free_port [OFFSET...]: a loopback port that is free, and so is that port plus each offset.
+# It is below the range that outgoing connections take theirs from.
+free_port() {
+  python3 - "$@" <<'PYTHON'
+import random, socket, sys
+
+while True:
+    port = random.randrange(10000, 22000)
+    try:
+        for offset in [0, *map(int, sys.argv[1:])]:
+            socket.create_server(("127.0.0.1", port + offset)).close()
+    except OSError:
+        continue
+    print(port)
+    break
+PYTHON
+}
+
+# wait_for_server PID LOG COMMAND...: until COMMAND succeeds; shows LOG if the server dies or never answers
+wait_for_server() {
+  local pid=$1 log=$2 deadline=$((SECONDS + 180))
+  shift 2
+  until "$@" >/dev/null 2>&1; do
+    if ! kill -0 "$pid" 2>/dev/null || ((SECONDS > deadline)); then
+      tail -n 20 "$log" >&2
+      return 1
+    fi
+    sleep 0.2
+  done
+}
