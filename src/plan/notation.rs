@@ -76,12 +76,18 @@ impl fmt::Display for DiffBody {
     }
 }
 
+impl DiffLine {
+    /// A closing bracket is printed without a sign.
+    pub fn printed_sign(&self) -> Sign {
+        let closes = matches!(self.body, DiffBody::Frame("}" | "]" | ")" | "})" | "])" | "EOT"));
+        if closes { Sign::Keep } else { self.sign }
+    }
+}
+
 /// In plain text, indented by its depth.
 impl fmt::Display for DiffLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let closes = matches!(self.body, DiffBody::Frame("}" | "]" | ")" | "})" | "])" | "EOT"));
-        let sign = if closes { Sign::Keep } else { self.sign };
-        write!(f, "{:indent$}{sign} ", "", indent = 4 * usize::from(self.depth))?;
+        write!(f, "{:indent$}{} ", "", self.printed_sign(), indent = 4 * usize::from(self.depth))?;
         if !self.key.is_empty() {
             write!(f, "{} = ", self.key)?;
         }

@@ -1,8 +1,36 @@
 //! The dashboard.
+//!
+//! `event_loop` feeds engine events and keys to a [`Dashboard`], draws it, and carries out its [`Effect`]s.
+//! `model` is what the engine has said; `panes`, `detail` and `overlay` show it; `keys` is the key table.
 
-use std::{path::PathBuf, sync::Arc};
+mod dashboard;
+mod detail;
+mod editor;
+mod event_loop;
+mod keys;
+mod model;
+mod overlay;
+mod panes;
+mod signs;
+mod terminal;
+mod text;
+mod theme;
 
-use crate::run::{Options, Report};
+use std::{
+    io::{self, Write},
+    panic::{self, AssertUnwindSafe},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::{Context, bail};
+pub use dashboard::{Dashboard, Effect};
+use event_loop::{EventLoop, Signals};
+use futures::FutureExt;
+use jiff::{Timestamp, tz::TimeZone};
+pub use theme::Palette;
+
+use crate::run::{self, Handle, Options, Outcome, Purpose, Report};
 
 pub struct Settings {
     pub read_only: bool,
@@ -12,6 +40,34 @@ pub struct Settings {
 
 /// Runs the dashboard until the operator quits, the terminal goes away or it panics, restores the
 /// terminal, waits for the run to settle, and answers its report. Handles signals itself.
-pub async fn run(_options: Options, _settings: Settings) -> anyhow::Result<Arc<Report>> {
-    unimplemented!()
+pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Report>> {
+    let signals = Signals::listen().context("cannot listen for signals")?;
+    let palette = Palette::from_environment();
+    let dashboard = Dashboard::new(options.clone(), &settings, palette, TimeZone::system(), Timestamp::now());
+    let purpose = Purpose::Review { read_only: settings.read_only, saved: settings.saved };
+    let Handle { commands, events, task } = run::start(options, purpose);
+
+    // The usual hook would print onto the dashboard's screen, which is about to vanish.
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    let event_loop = EventLoop { dashboard, commands, events, signals, mouse: settings.mouse };
+    let ending = AssertUnwindSafe(event_loop.run()).catch_unwind().await;
+    panic::set_hook(usual_hook);
+
+    let fault = match ending {
+        Ok(result) => result.err().map(|error| format!("the terminal failed: {error}")),
+        Err(panic) => {
+            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+            Some(format!("the dashboard crashed: {}", message.unwrap_or("see the log")))
+        }
+    };
+    if let Some(fault) = &fault {
+        // There may be nobody to tell.
+        let _ = writeln!(io::stderr(), "{fault}\nAn apply that was approved goes on, and its states will be written.");
+    }
+    let report = task.await.context("the run crashed; `tfcompose recover` finishes what it left")?;
+    if fault.is_some() && report.outcome == Outcome::Declined {
+        bail!("nothing was applied");
+    }
+    Ok(report)
 }

@@ -1,1 +1,6 @@
+//! The dashboard: replayed events for its screens and rules, and a pseudo-terminal for whole stories.
 
+mod replay;
+mod rules;
+mod screens;
+mod shop;
