@@ -29,6 +29,8 @@ const POLL: Duration = Duration::from_millis(20);
 const FIRST_WRITE_WAIT: Duration = Duration::from_secs(1);
 const REWRITE_WAIT: Duration = Duration::from_secs(10);
 const INTERRUPT_WAIT: Duration = Duration::from_secs(60);
+/// White space, so that the record stays valid JSON.
+const INTERRUPTED_MARK: &[u8] = b"\t\n";
 
 pub struct Local(Arc<StateFile>);
 
@@ -37,8 +39,6 @@ struct StateFile {
     info_path: PathBuf,
     backup_path: PathBuf,
     held: Mutex<Option<Held>>,
-    /// A second interrupt would make a stock binary exit without saving.
-    interrupted: Mutex<Option<Holder>>,
 }
 
 struct Held {
@@ -58,7 +58,6 @@ pub fn open(settings: &Settings) -> Result<Local, OpenError> {
         info_path: dir.join(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))),
         backup_path: dir.join(format!("{name}.backup")),
         held: Mutex::default(),
-        interrupted: Mutex::default(),
     })))
 }
 
@@ -169,9 +168,7 @@ impl StateFile {
         };
         let other = i32::try_from(pid).ok().and_then(Pid::from_raw).filter(|_| pid != std::process::id());
         let process = other.context("this very process holds the lock")?;
-        if guard(&self.interrupted).replace(holder).as_ref() != Some(shown) {
-            kill_process(process, Signal::INT).with_context(|| format!("cannot interrupt process {pid}"))?;
-        }
+        self.interrupt_once(process).with_context(|| format!("cannot interrupt process {pid}"))?;
         let start = Instant::now();
         while self.holder()?.is_some_and(|holder| holder.keeper == shown.keeper) {
             if start.elapsed() > INTERRUPT_WAIT {
@@ -180,6 +177,17 @@ impl StateFile {
             }
             sleep(POLL);
         }
+        Ok(())
+    }
+
+    /// A second interrupt would make a stock binary exit without saving. The first is noted in the
+    /// lock's record, where any later attempt sees it and which the holder removes.
+    fn interrupt_once(&self, holder: Pid) -> io::Result<()> {
+        if fs::read(&self.info_path).is_ok_and(|info| info.ends_with(INTERRUPTED_MARK)) {
+            return Ok(());
+        }
+        kill_process(holder, Signal::INT)?;
+        _ = OpenOptions::new().append(true).open(&self.info_path).and_then(|mut info| info.write_all(INTERRUPTED_MARK));
         Ok(())
     }
 

@@ -142,7 +142,7 @@ impl Locks {
             match slot.find().await? {
                 Some(found) if found.holder.id == shown.id => {
                     slot.remove(&found).await?;
-                    if slot.find().await?.is_some_and(|found| found.holder.id == shown.id) {
+                    if slot.find().await.ok().flatten().is_some_and(|found| found.holder.id == shown.id) {
                         return Err(anyhow!("the store did not let lock {} go", shown.id).into());
                     }
                     removed_any = true;

@@ -105,14 +105,16 @@ fn profiles_chain_roles_and_a_circle_is_reported() {
         "[profile outer]\nrole_arn = outer\nsource_profile = inner\n\
          [profile inner]\nrole_arn = inner\nsource_profile = base\n\
          [profile base]\naws_access_key_id = base\naws_secret_access_key = other\n\
+         [profile outside]\nrole_arn = outside\ncredential_source = Environment\n\
          [profile circle]\nrole_arn = {ROLE}\nsource_profile = circle\n"
     );
     let ((_home, place), sts) = (at_home(&[("elsewhere", &config)]), sts(60));
     let place = place.with_endpoint("sts", sts.url.as_str()).with("shared_config_files", json!(["~/elsewhere"]));
     assert_let_in(&place.clone().with("profile", "outer"));
+    assert_let_in(&with_keys(place.clone(), "variables").with("profile", "outside"));
     let calls: Vec<_> =
         sts.asked(|_| true).iter().map(|it| format!("{} by {}", it.form()["RoleArn"], signer(it))).collect();
-    assert_eq!(calls, ["inner by base", "outer by testkey"]);
+    assert_eq!(calls, ["inner by base", "outer by testkey", "outside by variables"]);
     assert_has(&Ours::at(&place.with("profile", "circle")).read_error(), "circle");
 }
 

@@ -1,6 +1,7 @@
 use std::{
     fs,
     os::unix::fs::{MetadataExt, PermissionsExt},
+    process::{Command, Stdio},
 };
 
 use tfcompose::backend::Keeper;
@@ -10,7 +11,7 @@ use super::{
     place::Place,
     stock::Stock,
 };
-use crate::support::{Estate, Ran};
+use crate::support::{Estate, Ran, wait_until};
 
 fn in_estate(estate: &Estate, workspace: &str) -> Ours {
     Ours::open(&spec(&Place::local(), &estate.root, workspace))
@@ -84,12 +85,38 @@ fn the_holder_is_a_process_and_a_killed_one_holds_nothing() {
     assert_has(&ours.release(&holder).unwrap_err().to_string(), "this very process");
 }
 
+#[test]
+fn a_holder_that_is_slow_to_finish_is_interrupted_only_once() {
+    const SLOW_HOLDER: &str = "
+import fcntl, os, signal, sys
+signal.signal(signal.SIGINT, lambda *_: os.write(log, b'!'))
+log = os.open('interrupts', os.O_WRONLY | os.O_CREAT)
+fcntl.lockf(os.open('terraform.tfstate', os.O_RDWR), fcntl.LOCK_EX)
+sys.stdin.read()
+";
+    let estate = Estate::new(&[("terraform.tfstate", "{}"), (".terraform.tfstate.lock.info", r#"{"ID":"slow"}"#)]);
+    let mut command = Command::new("python3");
+    let mut process =
+        command.args(["-c", SLOW_HOLDER]).current_dir(&estate.root).stdin(Stdio::piped()).spawn().unwrap();
+    wait_until("the lock", || in_estate(&estate, "default").holder().is_some());
+    let shown = in_estate(&estate, "default").holder().unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| in_estate(&estate, "default").release(&shown).unwrap());
+            wait_until("the interrupt", || !estate.read("interrupts").is_empty());
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        process.wait().unwrap();
+    });
+    assert_eq!(estate.read("interrupts"), "!");
+}
+
 /// A limit on file size stands in for a full disk. It binds a whole process, so the test starts itself again.
 #[test]
 fn a_state_that_does_not_fit_leaves_the_old_one_whole() {
     const IS_LIMITED: &str = "TEST_FILE_SIZE_IS_LIMITED";
     if std::env::var_os(IS_LIMITED).is_none() {
-        let mut limited = std::process::Command::new("sh");
+        let mut limited = Command::new("sh");
         limited.args(["-c", r#"trap '' XFSZ; ulimit -f 16; exec "$0" a_state_that_does_not_fit"#]);
         let ran = Ran::of(limited.arg(std::env::current_exe().unwrap()).env(IS_LIMITED, "1"));
         return assert_has(&ran.exits(0).stdout, "1 passed");

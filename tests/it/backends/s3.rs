@@ -14,7 +14,7 @@ use super::{
     ours::{Ours, assert_fails, assert_has, record, state},
     place::{Place, dynamodb},
     servers::{
-        CLOSED_PORT, MOTO, RUNTIME, SEAWEEDFS,
+        CERTIFICATE, CLOSED_PORT, MOTO, RUNTIME, SEAWEEDFS,
         relay::{Fault, once, relay},
         web::{Asked, Web, reply},
     },
@@ -174,4 +174,17 @@ fn a_policy_that_allows_only_the_state_does_not_block_a_run() {
     assert_eq!(ours.kept(), None);
     ours.discard_kept();
     assert_has(&ours.read_error(), "403 Forbidden: AccessDenied: Access Denied");
+}
+
+#[test]
+fn a_private_authority_and_a_proxy_are_used() {
+    let no_key = |_: &Asked| reply(404, "<Error><Code>NoSuchKey</Code></Error>");
+    let private = Place::s3().through(&Web::serve_tls(no_key)).with("max_retries", 0);
+    assert_has(&Ours::at(&private).read_error(), "certificate");
+    assert!(Ours::at(&private.with("custom_ca_bundle", CERTIFICATE.path.as_str())).read().bytes.is_empty());
+
+    let proxy = Web::serve(no_key);
+    let hosted = Place::s3().without("use_path_style").with("key", "k").with_endpoint("s3", "http://store.invalid");
+    Ours::at(&hosted.with("http_proxy", proxy.url.as_str())).read();
+    assert_eq!(proxy.asked(|_| true)[0].uri, "http://states.store.invalid/k");
 }
