@@ -179,6 +179,9 @@ pub struct Unlock {
 
 #[derive(Args)]
 pub struct Recover {
+    /// Give up this member's kept state, and keep the stored one
+    #[arg(long, value_name = "MEMBER")]
+    pub discard: Vec<String>,
     /// Print one JSON event a line
     #[arg(long)]
     pub json: bool,

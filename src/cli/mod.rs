@@ -24,9 +24,15 @@ use self::{
     console::Console,
     exit::{Ended, Error, Exit},
 };
+use crate::compose::{UNDERSTUDY_ARGUMENT, understudy};
 
 pub fn main() -> ExitCode {
     let console = Console::new();
+    let mut arguments = std::env::args_os().skip(1);
+    if let Some((_, events)) = arguments.next().filter(|first| first == UNDERSTUDY_ARGUMENT).zip(arguments.next()) {
+        let served = block_on(async { Ok(understudy(events.as_ref()).await.map(|()| Exit::Done)?) });
+        return exit::conclude(&console, served);
+    }
     let ended = match parse() {
         Ok(cli) => dispatch(cli, &console),
         Err(usage) => {

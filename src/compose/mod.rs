@@ -20,9 +20,9 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use install::{Installer, Package, Packages};
 pub use launchers::PLUGIN_DIR;
 pub use merge::{MemberMap, ProviderMap, merge, split};
-pub use root::{Composed, Composer, input_literal};
+pub use root::{Composed, Composer, create_first, input_literal};
 use serde::{Deserialize, Serialize};
-pub use server::{ADDRESS_VARIABLE, WORKING_STATE, WorkingState};
+pub use server::{ADDRESS_VARIABLE, UNDERSTUDY_ARGUMENT, WORKING_STATE, WorkingState, understudy};
 pub use source_map::{SourceMap, Traced};
 pub use state::{Fields, Object, State, StateError};
 

@@ -221,16 +221,17 @@ impl Composer<'_> {
         spreading.flat_map(|(reader, _)| self.estate.relations[*reader].ancestors.ones()).collect()
     }
 
-    /// The blocks that are `create_before_destroy` when the member runs alone. One that has left
-    /// the configuration keeps what its state says.
-    pub fn create_first(&self, id: MemberId) -> BTreeSet<String> {
-        let objects = self
-            .state(id)
-            .into_iter()
-            .flat_map(State::objects)
-            .filter(|object| object.fields.flag("create_before_destroy"));
-        let stored = objects.map(|object| address::without_keys(&object.resource.address()));
-        let orphans = stored.filter(|address| self.estate[id].tree.find(address).is_none());
-        orphans.chain(self.estate.flow(id).create_first.iter().cloned()).collect()
+    fn create_first(&self, id: MemberId) -> BTreeSet<String> {
+        create_first(self.estate, id, self.state(id))
     }
+}
+
+/// The blocks that are `create_before_destroy` when the member runs alone. One that has left the
+/// configuration keeps what its state says.
+pub fn create_first(estate: &Estate, id: MemberId, state: Option<&State>) -> BTreeSet<String> {
+    let objects =
+        state.into_iter().flat_map(State::objects).filter(|object| object.fields.flag("create_before_destroy"));
+    let stored = objects.map(|object| address::without_keys(&object.resource.address()));
+    let orphans = stored.filter(|address| estate[id].tree.find(address).is_none());
+    orphans.chain(estate.flow(id).create_first.iter().cloned()).collect()
 }

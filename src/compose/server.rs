@@ -6,6 +6,7 @@
 use std::{
     convert::Infallible,
     net::Ipv4Addr,
+    os::fd::{AsFd, OwnedFd},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -19,7 +20,10 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
-use crate::private;
+use crate::{
+    private,
+    tool::{self, Env, Invocation},
+};
 
 /// The address comes from the environment because a saved plan keeps what the backend block says.
 pub const ADDRESS_VARIABLE: &str = "TF_HTTP_ADDRESS";
@@ -35,10 +39,15 @@ retry_wait_min = 1
 retry_wait_max = 1
 }"#;
 
+/// Makes the executable act as the understudy of a run's server, and nothing else.
+pub const UNDERSTUDY_ARGUMENT: &str = "--serve-working-state";
+
 /// Stops serving when dropped.
 pub struct WorkingState {
     /// Its path is the password.
     pub address: String,
+    root: PathBuf,
+    socket: OwnedFd,
     current: watch::Sender<Bytes>,
     _server: JoinSet<()>,
 }
@@ -49,30 +58,46 @@ struct Service {
     current: watch::Sender<Bytes>,
 }
 
+/// The understudy: takes over the socket on its stdout once its stdin closes, for as long as the apply runs.
+///
+/// The binaries abandon an apply when a snapshot cannot be saved, so the server must outlive a killed run.
+pub async fn understudy(events: &Path) -> anyhow::Result<()> {
+    let address = url::Url::parse(&std::env::var(ADDRESS_VARIABLE)?)?;
+    let listener = TcpListener::from_std(std::io::stdout().as_fd().try_clone_to_owned()?.into());
+    tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
+    // It has no state to hand out, so an apply that has not read one yet finds its plan stale and does nothing.
+    let service =
+        Service { path: address.path().into(), file: WORKING_STATE.into(), current: watch::Sender::default() };
+    let _server = JoinSet::from_iter([Arc::new(service).accept_from(listener?)]);
+    while tool::still_running(events) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    Ok(())
+}
+
 impl WorkingState {
     /// Starts with no state, which spares `init` from reading it.
     pub async fn serve(root: &Path) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
         let path = format!("/{}", uuid::Uuid::new_v4().simple());
         let address = format!("http://{}{path}", listener.local_addr()?);
-        let current = watch::Sender::new(Bytes::new());
+        let (socket, current) = (listener.as_fd().try_clone_to_owned()?, watch::Sender::default());
         let service = Arc::new(Service { path, file: root.join(WORKING_STATE), current: current.clone() });
-        let mut server = JoinSet::new();
-        server.spawn(async move {
-            let mut connections = JoinSet::new();
-            loop {
-                let Ok((stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                    continue;
-                };
-                let _ = stream.set_nodelay(true);
-                let service = service.clone();
-                let respond = service_fn(move |request| service.clone().respond(request));
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), respond));
-                while connections.try_join_next().is_some() {}
-            }
-        });
-        Ok(Self { address, current, _server: server })
+        Ok(Self {
+            address,
+            root: root.into(),
+            socket,
+            current,
+            _server: JoinSet::from_iter([service.accept_from(listener)]),
+        })
+    }
+
+    /// `events` is the stdout of the apply that it is to see through.
+    pub fn start_understudy(&self, events: &Path) -> anyhow::Result<tokio::process::Child> {
+        Invocation::new(std::env::current_exe()?, &self.root, &Env::new())
+            .args([UNDERSTUDY_ARGUMENT.as_ref(), events])
+            .env(ADDRESS_VARIABLE, &self.address)
+            .companion(self.socket.try_clone()?)
     }
 
     pub fn set(&self, state: Bytes) {
@@ -86,11 +111,26 @@ impl WorkingState {
 }
 
 impl Service {
+    async fn accept_from(self: Arc<Self>, listener: TcpListener) {
+        let mut connections = JoinSet::new();
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            let _ = stream.set_nodelay(true);
+            let service = self.clone();
+            let respond = service_fn(move |request| service.clone().respond(request));
+            connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), respond));
+            while connections.try_join_next().is_some() {}
+        }
+    }
+
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
         let (status, body) = match *request.method() {
             _ if request.uri().path() != self.path => (StatusCode::FORBIDDEN, Bytes::new()),
             Method::GET => (StatusCode::OK, self.current.borrow().clone()),
-            Method::POST => (self.accept(request).await, Bytes::new()),
+            Method::POST => (self.store(request).await, Bytes::new()),
             _ => (StatusCode::METHOD_NOT_ALLOWED, Bytes::new()),
         };
         let mut response = Response::new(Full::new(body));
@@ -98,7 +138,7 @@ impl Service {
         Ok(response)
     }
 
-    async fn accept(&self, request: Request<Incoming>) -> StatusCode {
+    async fn store(&self, request: Request<Incoming>) -> StatusCode {
         let body = request.into_body().collect().await.map(|body| body.to_bytes());
         let Some(state) = body.ok().filter(|state| !state.is_empty()) else { return StatusCode::BAD_REQUEST };
         let (file, copy) = (self.file.clone(), state.clone());

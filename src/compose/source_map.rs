@@ -46,9 +46,15 @@ impl SourceMap {
         self.files.get(file)?.1.get(line.checked_sub(1)?)?.clone()
     }
 
+    /// Recovery has no map, but a member's files are named after its module.
+    fn owners(&self, file: &str) -> Option<Vec<MemberId>> {
+        let named = || Some(vec![file.strip_prefix('m')?.split(['/', '-', '.']).next()?.parse().ok()?]);
+        self.files.get(file).map(|(owners, _)| owners.clone()).or_else(named)
+    }
+
     pub fn trace(&self, mut diagnostic: RawDiagnostic) -> Traced {
         let range = diagnostic.range.take();
-        let owners = range.as_ref().and_then(|range| self.files.get(&range.filename)).map(|(owners, _)| owners.clone());
+        let owners = range.as_ref().and_then(|range| self.owners(&range.filename));
         let origin = range.as_ref().and_then(|range| self.origin(&range.filename, range.start.line));
         let addressed = diagnostic.address.as_deref().and_then(address::split).map(|(id, own)| (id, own.to_owned()));
         // Of several, the last is the reader, whose link is the likely cause.

@@ -13,10 +13,11 @@ use super::{
     environment::{self, non_empty},
     eval::Evaluator,
     obstacles, reads,
-    variables::Assigner,
+    variables::{Assigner, flag},
 };
 use crate::{
     backend::{self, Location, OpenError, Spec},
+    hcl::Site,
     name::MemberName,
     plan::OutputRef,
     tool::{Env, Flavor},
@@ -32,6 +33,8 @@ pub struct Member {
     pub own_env: Env,
     /// Set where it differs from the estate's.
     pub binary: Option<String>,
+    /// Other members live there too.
+    pub shares_dir: bool,
     pub hooks: Hooks,
     pub after: Vec<String>,
     pub injected: InjectedArguments,
@@ -131,6 +134,7 @@ impl Loader<'_> {
             dir,
             data_dir,
             own_env,
+            shares_dir,
             binary,
             injected,
             tree,
@@ -138,7 +142,7 @@ impl Loader<'_> {
             dependency_lock,
             problems,
         };
-        member.analyse(shares_dir);
+        member.analyse();
         member
     }
 
@@ -205,9 +209,9 @@ impl Member {
         self.alone.get_or_insert_with(|| reason.into());
     }
 
-    fn analyse(&mut self, shares_dir: bool) {
+    fn analyse(&mut self) {
         let initialised = Initialised::read(&self.dir.join(&self.data_dir));
-        let initialised = initialised.filter(|_| !shares_dir && self.partial_backend.is_empty());
+        let initialised = initialised.filter(|_| !self.shares_dir && self.partial_backend.is_empty());
         match self.resolve_backend(initialised.as_ref()) {
             Ok(Some(spec)) => {
                 self.backend = spec;
@@ -256,6 +260,41 @@ impl Member {
             // Not a problem yet: `graph` needs no working backend, and a run says so when it opens this one.
             Err(OpenError::Invalid(_)) => self.native = true,
         }
+    }
+
+    /// The values of its sensitive and ephemeral variables, and of its calls to `sensitive`, as far as they are known.
+    pub fn secrets(&self) -> Vec<serde_json::Value> {
+        let (evaluator, mut secrets) = (self.evaluator(), Vec::new());
+        for (node, variable) in self.tree.declarations().filter(|(_, block)| block.kind() == "variable") {
+            if flag(variable, "sensitive") || flag(variable, "ephemeral") {
+                secrets.extend(
+                    evaluator
+                        .scopes_of(node)
+                        .into_iter()
+                        .map(|scope| evaluator.variable(scope, variable.label(0)).known_parts()),
+                );
+            }
+        }
+        for (id, node) in self.tree.nodes.iter().enumerate() {
+            let mut hidden = Vec::new();
+            for block in node.module.blocks() {
+                block.item.body.each_attribute(&mut |attribute| {
+                    attribute.value.each_site(&mut |site| match site {
+                        Site::Call(call) if call.name == "sensitive" => hidden.extend(&call.arguments),
+                        _ => {}
+                    });
+                });
+            }
+            for value in hidden {
+                secrets.extend(
+                    evaluator
+                        .scopes_of(id)
+                        .into_iter()
+                        .map(|scope| evaluator.evaluate(value, scope, &Vec::new()).known_parts()),
+                );
+            }
+        }
+        secrets
     }
 
     /// Every file that its plan depends on, apart from those that functions read.

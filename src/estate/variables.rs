@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// A value from the command line.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Variable {
     /// Parsed as `-var` is. Without a member, for each one that declares it.
     Value { member: Option<MemberName>, name: String, text: String },
@@ -185,6 +185,13 @@ impl Variables {
     pub fn missing<'a>(&'a self, root: &'a Module) -> impl Iterator<Item = Declaration<'a>> {
         let unset = |variable: &Declaration| !self.values.contains_key(variable.label(0));
         root.declared("variable").filter(|variable| variable.attribute("default").is_none()).filter(unset)
+    }
+
+    pub fn constants(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().filter_map(|(name, value)| match value {
+            Assigned::Constant { text, .. } => Some((name.as_str(), text.as_str())),
+            Assigned::Input(_) => None,
+        })
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = (&str, &OutputRef)> {

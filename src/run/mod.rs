@@ -1,54 +1,72 @@
 //! The driver: rounds, approval, write-back and recovery, behind one pair of channels.
 
+mod apply;
+mod control;
+mod course;
+mod desk;
+mod driver;
 mod event;
+mod home;
+mod hooks;
+mod ledger;
 mod options;
+mod overview;
+mod prepare;
+mod recovery;
 mod report;
+mod round;
+mod session;
+mod settling;
+mod setup;
+mod stock;
+mod vault;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+pub use desk::{locks, release};
 pub use event::*;
 pub use options::*;
+pub use overview::survey;
 pub use report::*;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
-use crate::name::MemberName;
+use self::{home::Home, session::Outlet};
+use crate::estate::STACK_BYTES;
 
 /// The two ends of a run. Dropping `events` loses no state.
 pub struct Handle {
     pub commands: mpsc::UnboundedSender<Command>,
-    /// Bounded: a reader that falls behind slows the stream, never the apply.
+    /// A reader that falls behind never holds up the run.
     pub events: mpsc::Receiver<Event>,
     /// Ends when every state is written and every lock released, with the report of the last run.
     /// Await it before the process exits.
-    pub task: tokio::task::JoinHandle<std::sync::Arc<Report>>,
+    pub task: tokio::task::JoinHandle<Arc<Report>>,
 }
 
 /// Starts a run on the current runtime. It installs no signal handler.
-pub fn start(_options: Options, _purpose: Purpose) -> Handle {
-    unimplemented!()
-}
-
-/// The members and their reads. Needs no binary, network or credentials, and writes nothing.
-pub fn survey(_options: &Options) -> Result<Overview, Failure> {
-    unimplemented!()
-}
-
-/// The lock of each selected member, without planning.
-pub async fn locks(_options: &Options) -> Result<Vec<(MemberName, LockView)>, Failure> {
-    unimplemented!()
-}
-
-/// Frees the lock with this `Holder::id` and records that in the run history.
-pub async fn release(_options: &Options, _member: &MemberName, _lock: &str) -> Result<(), Failure> {
-    unimplemented!()
+pub fn start(options: Options, purpose: Purpose) -> Handle {
+    let (commands, inbox) = mpsc::unbounded_channel();
+    let (outlet, events) = Outlet::open();
+    let (done, report) = oneshot::channel();
+    let runtime = tokio::runtime::Handle::current();
+    // A thread of its own, so that parsing a large plan never delays a frame.
+    let engine = std::thread::Builder::new()
+        .name("engine".into())
+        .stack_size(STACK_BYTES)
+        .spawn(move || done.send(runtime.block_on(driver::serve(options, purpose, inbox, outlet))));
+    let task = tokio::spawn(async move { report.await.unwrap_or_else(|_| Arc::new(ledger::crashed(engine.err()))) });
+    Handle { commands, events, task }
 }
 
 /// Past runs, newest first.
-pub fn history(_estate: &Path) -> Result<Vec<Report>, Failure> {
-    unimplemented!()
+pub fn history(estate: &Path) -> Result<Vec<Report>, Failure> {
+    Home::of(estate).history().map_err(|error| Failure::new(Stage::Discover, format!("{error:#}")))
 }
 
 /// Creates `.tfcompose/` if need be, and answers the directory for log files.
-pub fn log_dir(_estate: &Path) -> std::io::Result<PathBuf> {
-    unimplemented!()
+pub fn log_dir(estate: &Path) -> std::io::Result<PathBuf> {
+    Home::of(estate).create("logs")
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 pub use crate::estate::{Selection, Variable};
 use crate::{
     name::MemberName,
@@ -53,14 +55,14 @@ impl Options {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberAddress {
     pub member: MemberName,
     pub address: String,
 }
 
 /// Which readers share a round with their upstream although they delete or replace something.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Together {
     All,
     Members(BTreeSet<MemberName>),
@@ -90,8 +92,8 @@ pub enum Purpose {
     Plan { out: Option<PathBuf>, plan_json: Option<PathBuf> },
     /// Locks first, applies as far as the approval reaches, and ends.
     Apply(Approval),
-    /// Finishes interrupted runs, writes kept states, and ends.
-    Recover,
+    /// Finishes interrupted runs, writes kept states, and ends. Gives up those of the named members.
+    Recover { discard: Vec<MemberName> },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -144,3 +144,40 @@ pub struct Orphan {
     /// None where its creation had begun and not ended.
     pub id: Option<String>,
 }
+
+impl Failure {
+    pub fn new(stage: Stage, message: impl Into<String>) -> Self {
+        Self { stage, member: None, message: message.into(), hint: None }
+    }
+
+    pub fn of(self, member: &MemberName) -> Self {
+        Self { member: Some(member.clone()), ..self }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl Tally {
+    pub fn record(&mut self, step: super::Step) {
+        match step {
+            super::Step::Create => self.add += 1,
+            super::Step::Update => self.change += 1,
+            super::Step::Delete => self.destroy += 1,
+            super::Step::Read | super::Step::Invoke => {}
+        }
+    }
+
+    pub fn total(self) -> usize {
+        self.add + self.change + self.destroy
+    }
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.add += other.add;
+        self.change += other.change;
+        self.destroy += other.destroy;
+    }
+}

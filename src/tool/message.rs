@@ -31,6 +31,8 @@ pub enum Message {
         line: String,
     },
     Diagnostic(RawDiagnostic),
+    /// The totals, which an apply sends only when it has succeeded.
+    Summary,
     /// The whole state, printed when it could be saved nowhere.
     State(Box<RawValue>),
 }
@@ -126,6 +128,7 @@ impl Message {
         let line: Line = serde_json::from_slice(line).ok()?;
         match line.kind.as_str() {
             "diagnostic" => return line.diagnostic.map(Self::Diagnostic),
+            "change_summary" => return Some(Self::Summary),
             "log" => return line.state.map(Self::State),
             "planned_action_invocation" => {
                 return Some(Self::Planned { address: line.invocation?.action_addr.addr, action: "invoke".into() });

@@ -4,9 +4,10 @@ use std::{
     ffi::OsStr,
     fs::{self, TryLockError},
     io,
-    os::unix::fs::OpenOptionsExt,
+    os::{fd::OwnedFd, unix::fs::OpenOptionsExt},
     path::Path,
     process::{ExitStatus, Stdio},
+    time::Duration,
 };
 
 use anyhow::Context;
@@ -80,7 +81,7 @@ impl Invocation {
     }
 
     /// As `output`, but hands over each line of stdout as it comes.
-    pub async fn lines(mut self, mut each: impl AsyncFnMut(Vec<u8>)) -> anyhow::Result<Finished> {
+    pub async fn lines(mut self, mut each: impl FnMut(&[u8])) -> anyhow::Result<Finished> {
         self.0.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = self.spawn()?;
         let group = Group(pid(&child));
@@ -89,14 +90,29 @@ impl Invocation {
         let read = async {
             let mut lines = BufReader::with_capacity(1 << 16, stdout).split(b'\n');
             while let Some(line) = lines.next_segment().await? {
-                each(line).await;
+                each(&line);
             }
             Ok(())
         };
-        tokio::try_join!(read, errors.read_to_end(&mut stderr))?;
+        // Something that it left running, such as a tunnel, may hold the pipes open for good.
+        let outlived = async {
+            let _ = child.wait().await;
+            tokio::time::sleep(Duration::from_secs(2)).await;
+        };
+        tokio::select! {
+            biased;
+            read = async { tokio::try_join!(read, errors.read_to_end(&mut stderr)) } => drop(read?),
+            () = outlived => {}
+        }
         let status = child.wait().await?;
         group.spare();
         Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
+    }
+
+    /// Starts a helper that learns of our end when its stdin closes. Its stdout is this descriptor.
+    pub fn companion(mut self, stdout: OwnedFd) -> anyhow::Result<Child> {
+        self.0.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::null());
+        self.spawn()
     }
 
     /// Starts a process that outlives us, with its output in files.

@@ -93,12 +93,13 @@ pub async fn apply(mut args: args::Apply, global: &Global, console: &Console) ->
 }
 
 pub async fn recover(args: args::Recover, global: &Global, console: &Console) -> Ended {
-    carry_out(args.ending.apply_to(global.options()?)?, Purpose::Recover, args.json, console).await
+    let purpose = Purpose::Recover { discard: args.discard.iter().map(|name| name.as_str().into()).collect() };
+    carry_out(args.ending.apply_to(global.options()?)?, purpose, args.json, console).await
 }
 
 async fn carry_out(options: Options, purpose: Purpose, json: bool, console: &Console) -> Ended {
     let estate = options.dir.clone();
-    let recovers = purpose == Purpose::Recover;
+    let recovers = matches!(purpose, Purpose::Recover { .. });
     let Watched { report, .. } = watch(options, purpose, if json { Style::Json } else { Style::Text }, console).await?;
     if !json {
         console.out.print(&outputs(&report));

@@ -1,0 +1,347 @@
+//! Applies an approved round and writes its states back. Nothing here is ever cancelled.
+
+pub mod activity;
+pub mod harvest;
+mod watch;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+
+use self::{
+    harvest::{ERRORED_STATE, Harvest, Remains},
+    watch::{Watch, Watched},
+};
+use super::{
+    Event, Failure, MemberOutcome, Orphan, ResourceReport, Stage, StateFate, StateView, Status, Step, Tally,
+    desk::stored_view,
+    prepare::{Run, cores},
+    round::{Round, Unit},
+    session::{Halt, Session, describe},
+    vault::{Insistence, JournalUnit, Vault},
+};
+use crate::{
+    compose::State,
+    estate::MemberId,
+    name::MemberName,
+    plan::{Mode, Severity, Share, Values},
+};
+
+pub fn tally(share: Option<&Share>) -> Tally {
+    let mut tally = Tally::default();
+    share
+        .into_iter()
+        .flat_map(Share::changes)
+        .flat_map(|(_, action)| Step::of(action))
+        .for_each(|step| tally.record(*step));
+    tally
+}
+
+/// Puts a member's harvest in the report, apart from its state.
+pub fn record_harvest(session: &Session, member: &MemberName, outcome: MemberOutcome, done: Tally, orphans: &[Orphan]) {
+    let mask = |orphan: &Orphan| Orphan {
+        address: session.secrets.mask_address(&orphan.address),
+        id: orphan.id.as_ref().map(|id| session.mask(id)),
+    };
+    session.note(member, |report| {
+        report.status = outcome;
+        report.done += done;
+        report.to_import.extend(orphans.iter().map(mask));
+    });
+}
+
+/// Keeps the lock of each member that an apply touched and whose state cannot be told.
+pub fn hold(session: &Session, vault: &Vault, remains: &Remains, error: &anyhow::Error) {
+    let why = session
+        .mask(format!("its state was not written: {error:#}. Restore that file, or remove it to give its contents up"));
+    for (id, _) in remains
+        .activity
+        .members
+        .iter()
+        .filter(|(id, own)| !own.touched.is_empty() && remains.unit.planned.contains_key(id))
+    {
+        vault.mark_unwritten(*id, &why, None);
+    }
+}
+
+struct Application<'a> {
+    run: &'a Run,
+    round: &'a Round,
+    /// Members with no planned change whose refreshed state is to be written.
+    refreshed: BTreeMap<MemberId, State>,
+    units: Vec<(Rc<Unit>, JournalUnit)>,
+}
+
+pub async fn apply(run: &Run, round: &Round) -> Result<(), Halt> {
+    let mut application = Application { run, round, refreshed: BTreeMap::new(), units: Vec::new() };
+    application.prepare()?;
+    application.carry_out().await
+}
+
+impl Application<'_> {
+    /// The members that would have had to succeed before this one was run at all.
+    fn blockers(&self, id: MemberId) -> BTreeSet<MemberId> {
+        let estate = self.run.estate();
+        let comes_first = |other: &MemberId| match self.run.options.mode {
+            Mode::Destroy => estate.relations[*other].ancestors.contains(id),
+            Mode::Normal | Mode::RefreshOnly => estate.relations[id].ancestors.contains(*other),
+        };
+        self.round.applying().filter(comes_first).collect()
+    }
+
+    fn prepare(&mut self) -> Result<(), Failure> {
+        let (run, round) = (self.run, self.round);
+        let mut quiet_alone = BTreeSet::new();
+        for (unit, members) in round.units(|_, entry| !entry.changes && entry.deferred.is_none()) {
+            // An encrypted plan cannot be opened, and then nothing is known to need writing.
+            let mut states = unit.refreshed().unwrap_or_default();
+            for (id, state) in members.into_iter().filter_map(|id| Some((id, states.remove(&id)?))) {
+                match run.vault.state(id) {
+                    Some(stored) if stored.means_the_same(&state) => {}
+                    _ if unit.alone().is_some() => drop(quiet_alone.insert(id)),
+                    _ => drop(self.refreshed.insert(id, state)),
+                }
+            }
+        }
+        // What runs alone with no change cannot be held back if an upstream fails, so it is left for another run.
+        quiet_alone.retain(|id| self.blockers(*id).is_empty());
+        for (unit, members) in round.units(|id, entry| entry.applies() || quiet_alone.contains(&id)) {
+            let record = JournalUnit {
+                dir: unit.dir.file_name().unwrap_or_default().to_string_lossy().into(),
+                alone: unit.alone(),
+                maps: unit.maps(),
+                planned: members.iter().map(|id| (*id, tally(unit.share(*id)))).collect(),
+                blockers: members.iter().map(|id| (*id, self.blockers(*id))).collect(),
+            };
+            self.units.push((unit, record));
+        }
+        if self.units.is_empty() {
+            return Ok(());
+        }
+        let members = self.units.iter().flat_map(|(_, record)| record.planned.keys().copied());
+        let journaled = run.vault.journal(members, |journal| {
+            journal.approvals = run.session.ledger.borrow().approvals.clone();
+            journal.units = self.units.iter().map(|(_, record)| record.clone()).collect();
+        });
+        journaled.map_err(|error| {
+            let _ = run.vault.journal([], |journal| journal.units.clear());
+            run.session.failure(error).hint("nothing was applied; free some space and run again")
+        })
+    }
+
+    fn guarded(&self) -> BTreeSet<MemberId> {
+        let has_secret = |id: MemberId| self.round.entries[&id].share(id).is_some_and(Share::has_unknown_secret);
+        let sources: BTreeSet<_> = self.round.applying().filter(|id| has_secret(*id)).collect();
+        let is_guarded = |id: &MemberId| {
+            sources.contains(id)
+                || self.round.entries[id].role(*id).is_some_and(|role| !role.waits_for.is_disjoint(&sources))
+        };
+        self.round.applying().filter(is_guarded).collect()
+    }
+
+    async fn carry_out(mut self) -> Result<(), Halt> {
+        let (run, session, estate) = (self.run, &self.run.session, self.run.estate());
+        self.round.applying().for_each(|id| session.status(&estate[id].name, Status::Waiting));
+        let is_idle = |id: &MemberId| !self.round.entries[id].changes && !self.refreshed.contains_key(id);
+        run.vault.unlock(self.round.undeferred().filter(is_idle)).await;
+        let guarded = self.guarded();
+        let applies = stream::iter(self.units.iter().enumerate())
+            .map(async |(position, (unit, record))| (position, Watch::new(run, unit, record, &guarded).apply().await))
+            .buffer_unordered((2 * cores()).max(8));
+        let mut watched: BTreeMap<usize, Watched> = applies.collect().await;
+        session.enter(Stage::Write);
+
+        let was_interrupted = session.control.interrupt.is_cancelled();
+        let (mut remains, mut workings) = (Vec::new(), Vec::new());
+        for ((unit, record), seen) in self.units.iter().zip(watched.values_mut()) {
+            let activity = std::mem::take(&mut seen.activity);
+            let working = if record.alone.is_some() {
+                Ok(None)
+            } else {
+                harvest::working_state(&unit.dir, &activity, seen.snapshot.as_deref())
+            };
+            // A binary that gave up before it began, on a stale plan for one, saves nothing.
+            let is_saved = record.alone.is_some() || working.as_ref().is_ok_and(Option::is_some);
+            let ended_cleanly = is_saved && seen.status.is_some_and(|status| matches!(status.code(), Some(0 | 1)));
+            remains.push(Remains { unit: record, activity, ended_cleanly });
+            workings.push(working);
+        }
+        let unfinished: BTreeSet<_> = remains.iter().flat_map(|remains| remains.unfinished(was_interrupted)).collect();
+
+        let (mut harvests, mut is_accounted_for) = (BTreeMap::<MemberId, (Harvest, &Remains)>::new(), true);
+        for (remains, working) in remains.iter().zip(workings) {
+            let working = working.unwrap_or_else(|error| {
+                hold(session, &run.vault, remains, &error);
+                is_accounted_for = false;
+                None
+            });
+            working.iter().for_each(|(state, _)| state.teach(&session.secrets));
+            let harvested = remains.harvest(working.map(|(state, _)| state), &unfinished, was_interrupted);
+            harvests.extend(harvested.into_iter().map(|(id, harvest)| (id, (harvest, remains))));
+        }
+        let mut states = std::mem::take(&mut self.refreshed);
+        states.retain(|id, _| self.blockers(*id).is_disjoint(&unfinished) && !was_interrupted);
+        states.extend(harvests.iter_mut().filter_map(|(id, (harvest, _))| Some((*id, harvest.state.take()?))));
+        let applied: BTreeMap<_, _> = states.iter().map(|(id, state)| (*id, state.clone())).collect();
+        is_accounted_for &= run.vault.write(states, Insistence::For(run.options.write_timeout)).await;
+        for (id, (harvest, remains)) in harvests.iter_mut().filter(|(_, (_, remains))| remains.unit.alone.is_some()) {
+            self.read_back(*id, harvest, remains).await;
+        }
+        if is_accounted_for && !self.units.is_empty() {
+            let _ = run.vault.journal([], |journal| journal.units.clear());
+        }
+
+        for (id, (harvest, remains)) in &harvests {
+            let stored = run.vault.state(*id);
+            self.conclude(*id, harvest, remains, applied.get(id).or(stored.as_deref()), &unfinished);
+        }
+        self.round.undeferred().for_each(|id| run.vault.show_unchanged(id));
+        let failure = self.publish(watched.into_values().zip(&remains));
+        match failure {
+            _ if was_interrupted && !unfinished.is_empty() => Err(Halt::Stopped),
+            Some(failure) => Err(failure.into()),
+            None if !unfinished.is_empty() => Err(Failure::new(Stage::Apply, "the apply did not finish").into()),
+            None => self.unwritten().map_or(Ok(()), |failure| Err(failure.into())),
+        }
+    }
+
+    /// The stock binary has written this member's state itself, or has failed to.
+    async fn read_back(&self, id: MemberId, harvest: &mut Harvest, remains: &Remains<'_>) {
+        let (run, member) = (self.run, &self.run.estate()[id]);
+        let before = run.vault.content_hash(id);
+        let pulled = run.pull(&[id].into()).await;
+        let errored = member.dir.join(ERRORED_STATE);
+        let is_fresh = errored
+            .metadata()
+            .and_then(|file| file.modified())
+            .is_ok_and(|time| jiff::Timestamp::try_from(time).is_ok_and(|time| time >= run.session.started));
+        if is_fresh && !remains.activity.succeeded {
+            let why = format!(
+                "the binary could not write its state; run `{} state push {ERRORED_STATE}` in its directory",
+                member.backend.flavor.program()
+            );
+            return run.vault.mark_unwritten(id, &why, Some(errored));
+        }
+        let state = run.vault.state(id);
+        if let Some(own) = remains.activity.members.get(&id).filter(|_| pulled.is_ok()) {
+            harvest.orphans = harvest::orphans(own, state.as_deref());
+        }
+        if let Some(state) = state.filter(|_| run.vault.content_hash(id) != before) {
+            run.session.note(&member.name, |report| report.state = StateFate::Written);
+            run.session
+                .emit(Event::State { member: member.name.clone(), state: StateView::Written { serial: state.serial } });
+        }
+    }
+
+    fn conclude(
+        &self,
+        id: MemberId,
+        harvest: &Harvest,
+        remains: &Remains,
+        state: Option<&State>,
+        unfinished: &BTreeSet<MemberId>,
+    ) {
+        let (session, estate, entry) = (&self.run.session, self.run.estate(), &self.round.entries[&id]);
+        if !entry.changes {
+            return;
+        }
+        let (member, activity) = (&estate[id].name, remains.activity.members.get(&id));
+        record_harvest(
+            session,
+            member,
+            harvest.outcome,
+            activity.map(|own| own.done).unwrap_or_default(),
+            &harvest.orphans,
+        );
+        let objects: BTreeMap<_, _> = state
+            .into_iter()
+            .flat_map(State::objects)
+            .filter(|object| object.deposed().is_none())
+            .map(|object| (object.address(), object.fields))
+            .collect();
+        let was_done = |address: &str| {
+            harvest.outcome == MemberOutcome::Applied || activity.is_some_and(|own| own.touched.contains(address))
+        };
+        let changes = entry.share(id).into_iter().flat_map(Share::changes).filter(|(address, _)| was_done(address));
+        let resources = changes.map(|(address, action)| {
+            let values = objects.get(address).and_then(|fields| {
+                Some(Values::stored(fields.raw("attributes")?, fields.raw("sensitive_attributes"), &session.secrets))
+            });
+            ResourceReport {
+                address: session.secrets.mask_address(address),
+                action,
+                values: values.map(|values| values.masked_after()).unwrap_or_default(),
+            }
+        });
+        session.note(member, |report| report.resources.extend(resources));
+        let status = match harvest.outcome {
+            MemberOutcome::Applied | MemberOutcome::NoChanges => Status::Applied,
+            MemberOutcome::Failed => Status::Failed,
+            MemberOutcome::Partial => Status::Partial,
+            MemberOutcome::NotStarted => {
+                let is_cause = |other: &&MemberId| {
+                    unfinished.contains(other) && remains.activity.members.get(other).is_some_and(|own| own.failed)
+                };
+                let cause = remains.unit.blockers[&id]
+                    .iter()
+                    .find(is_cause)
+                    .filter(|_| !session.control.interrupt.is_cancelled());
+                Status::NotStarted {
+                    because: cause
+                        .map_or("the apply was stopped".into(), |cause| format!("{} failed", estate[*cause].name)),
+                }
+            }
+        };
+        session.status(member, status);
+        if let Some(state) = state.filter(|_| harvest.outcome != MemberOutcome::NotStarted) {
+            session.emit(Event::Applied {
+                member: member.clone(),
+                stored: Arc::new(stored_view(Some(state), &session.secrets)),
+            });
+        }
+    }
+
+    /// Shows the text that had to wait until the new secrets were known, and answers with the first error.
+    fn publish<'r>(&self, applies: impl Iterator<Item = (Watched, &'r Remains<'r>)>) -> Option<Failure> {
+        let (session, estate) = (&self.run.session, self.run.estate());
+        let (mut first, mut unowned) = (None, BTreeSet::new());
+        for (seen, remains) in applies {
+            // Without a whole state, the secrets are still unknown.
+            for (id, address, line) in seen.withheld.iter().filter(|_| remains.ended_cleanly) {
+                session.log(&estate[*id].name, address, line);
+            }
+            for (id, remark) in
+                seen.remarks.iter().filter(|(id, remark)| id.is_some() || unowned.insert(remark.raw.summary.clone()))
+            {
+                let (member, diagnostic) = (id.map(|id| estate[id].name.clone()), session.diagnostic(remark));
+                if diagnostic.severity == Severity::Error {
+                    let message = describe(&diagnostic);
+                    member.iter().for_each(|member| {
+                        session.note(member, |report| _ = report.error.get_or_insert_with(|| message.clone()))
+                    });
+                    if first.as_ref().is_none_or(|first: &Failure| first.member.is_none() && member.is_some()) {
+                        let hint = "what applied is in the states; correct the cause and run again";
+                        first =
+                            Some(Failure { member: member.clone(), ..Failure::new(Stage::Apply, message).hint(hint) });
+                    }
+                }
+                session.emit(Event::Diagnostic { member, diagnostic });
+            }
+        }
+        first
+    }
+
+    fn unwritten(&self) -> Option<Failure> {
+        let ledger = self.run.session.ledger.borrow();
+        let report = ledger.members.values().find(|report| report.state == StateFate::NotWritten)?;
+        Some(
+            Failure::new(Stage::Write, report.error.clone().unwrap_or_default())
+                .of(&report.name)
+                .hint("run `tfcompose recover`"),
+        )
+    }
+}

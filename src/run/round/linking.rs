@@ -1,0 +1,340 @@
+//! Decides, from the plans so far, who is linked to whom and who waits for a later round.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
+
+use super::{packing::size, planner::Attempt, unit::Findings};
+use crate::{
+    compose::{Recipe, Role},
+    estate::{Estate, MemberId, Tap},
+    plan::{Deferral, Mode},
+    run::prepare::Run,
+};
+
+/// Every resource of a linked reader records every resource upstream as a dependency. Past this
+/// many such pairs, among at least this many resources, a further round is quicker than a larger one.
+const MAX_PAIRS: usize = 40_000;
+const LARGE_GROUP: usize = 1_000;
+
+/// Up to this many pairs, linking a reader on the chance that it needs it is cheaper than another pass.
+const CHEAP_PAIRS: usize = 15_000;
+
+/// After this many passes, links that have not come to rest give way to rounds.
+const MAX_PASSES: usize = 24;
+
+pub struct Linking<'a> {
+    pub run: &'a Run,
+    pub estate: Rc<Estate>,
+    pub candidates: BTreeSet<MemberId>,
+    pub deferred: BTreeMap<MemberId, Deferral>,
+    /// Members that cannot be planned yet, each with the upstream whose plan failed.
+    pub blocked: BTreeMap<MemberId, MemberId>,
+    latest: BTreeMap<MemberId, Rc<Attempt>>,
+    /// These sets only grow, so that the passes end.
+    linked: BTreeSet<MemberId>,
+    /// Those that have changes, or may have.
+    moving: BTreeSet<MemberId>,
+    /// Those that create, update or delete something, or are about to.
+    building: BTreeSet<MemberId>,
+    /// The outputs that remote state would leave out.
+    nulls: BTreeMap<MemberId, BTreeSet<String>>,
+    sizes: BTreeMap<MemberId, usize>,
+    passes: usize,
+}
+
+/// The price of the links chosen so far in one decision.
+#[derive(Default)]
+struct Budget {
+    pairs: usize,
+    members: BTreeSet<MemberId>,
+    resources: usize,
+    wave: usize,
+    is_spent: bool,
+}
+
+impl<'a> Linking<'a> {
+    pub fn new(run: &'a Run, candidates: BTreeSet<MemberId>) -> Self {
+        let estate = run.estate();
+        let declared = |id: MemberId, kind| estate[id].tree.declarations().any(|(_, block)| block.kind() == kind);
+        let is_new = |id: &MemberId| run.vault.state(*id).is_none_or(|state| state.is_empty());
+        let building = candidates
+            .iter()
+            .copied()
+            .filter(|id| is_new(id) && declared(*id, "resource") && run.options.mode == Mode::Normal);
+        Self {
+            building: building.collect(),
+            moving: candidates.iter().copied().filter(is_new).collect(),
+            sizes: run.selected.iter().map(|id| (*id, size(run, *id))).collect(),
+            deferred: BTreeMap::new(),
+            blocked: BTreeMap::new(),
+            latest: BTreeMap::new(),
+            linked: BTreeSet::new(),
+            nulls: BTreeMap::new(),
+            passes: 0,
+            candidates,
+            estate,
+            run,
+        }
+    }
+
+    pub fn latest(&self, id: MemberId) -> Option<&Attempt> {
+        self.latest.get(&id).map(|attempt| &**attempt)
+    }
+
+    pub fn findings(&self, id: MemberId) -> Option<&Findings> {
+        self.latest(id)?.findings.get(&id)
+    }
+
+    /// Known to have changes, by its plan or because it has never been applied.
+    pub fn is_changing(&self, id: MemberId) -> bool {
+        self.findings(id).map_or_else(
+            || self.candidates.contains(&id) && self.run.vault.state(id).is_none(),
+            Findings::changes_anything,
+        )
+    }
+
+    pub fn is_building(&self, id: MemberId) -> bool {
+        self.building.contains(&id)
+    }
+
+    pub fn learn(&mut self, attempt: &Rc<Attempt>) {
+        for (&id, findings) in &attempt.findings {
+            self.latest.insert(id, attempt.clone());
+            self.moving.extend(findings.changes_anything().then_some(id));
+            self.building.extend(findings.first(&["create", "update", "replace", "delete", "invoke"]).map(|_| id));
+            if attempt.is_sound() {
+                let (state, share) = (self.run.vault.state(id), attempt.unit.as_ref().and_then(|unit| unit.share(id)));
+                let present: BTreeSet<String> = match share {
+                    Some(share) => share.outputs().filter(|output| !output.null).map(|output| output.name).collect(),
+                    None => {
+                        state.iter().flat_map(|state| state.outputs.keys()).chain(&findings.outputs).cloned().collect()
+                    }
+                };
+                self.nulls
+                    .insert(id, self.outputs(id).filter(|name| !present.contains(*name)).map(str::to_owned).collect());
+            }
+        }
+    }
+
+    fn outputs(&self, id: MemberId) -> impl Iterator<Item = &str> {
+        self.estate[id].tree.root().declared("output").map(|output| output.label(0))
+    }
+
+    pub fn ancestors(&self, id: MemberId) -> impl Iterator<Item = MemberId> {
+        self.estate.relations[id].ancestors.ones().filter(|ancestor| self.candidates.contains(ancestor))
+    }
+
+    pub fn taps(&self, id: MemberId) -> impl Iterator<Item = &Tap> {
+        (!self.estate.relations[id].reads.is_empty()).then(|| &self.estate.flow(id).used).into_iter().flatten()
+    }
+
+    /// Whether the upstream's plan changes an output behind this tap.
+    pub fn is_changed(&self, tap: &Tap) -> bool {
+        match self.findings(tap.member) {
+            Some(findings) => findings.outputs.iter().any(|name| tap.covers(name)),
+            None => self.is_changing(tap.member),
+        }
+    }
+
+    /// Whether a plan that is still to come is likely to change it.
+    fn may_change(&self, tap: &Tap, budget: &Budget) -> bool {
+        let upstream = tap.member;
+        let mut outputs =
+            self.estate[upstream].tree.root().declared("output").filter(|output| tap.covers(output.label(0)));
+        match self.latest(upstream) {
+            None if self.candidates.contains(&upstream) => {
+                let state = self.run.vault.state(upstream);
+                outputs.any(|output| state.as_ref().is_none_or(|state| !state.outputs.contains_key(output.label(0))))
+            }
+            Some(last)
+                if self.linked.contains(&upstream)
+                    && last.recipe[&upstream].links.is_empty()
+                    && budget.pairs < CHEAP_PAIRS =>
+            {
+                outputs.any(|output| {
+                    self.estate.flow(upstream).reaching(0, output).any(|tap| self.moving.contains(&tap.member))
+                })
+            }
+            _ => false,
+        }
+    }
+
+    pub fn defer(&mut self, id: MemberId, reason: String, can_join: bool) {
+        self.deferred.entry(id).or_insert(Deferral { reason, can_join });
+    }
+
+    /// The members that should have a plan now, each with its role.
+    pub fn decide(&mut self) -> Recipe {
+        self.passes += 1;
+        self.blocked.clear();
+        if self.run.options.mode == Mode::Destroy {
+            return self.decide_destroy();
+        }
+        let (mut roles, mut failed, mut budget) = (Recipe::new(), BTreeSet::new(), Budget::default());
+        for &id in &self.run.selected {
+            if !self.candidates.contains(&id)
+                && !self
+                    .taps(id)
+                    .any(|tap| self.is_changed(tap) && !self.estate.relations[id].peers.contains(&tap.member))
+            {
+                continue;
+            }
+            self.candidates.insert(id);
+            let waiting = self.ancestors(id).filter(|ancestor| self.deferred.contains_key(ancestor)).last();
+            if let Some(upstream) = waiting {
+                self.defer(id, format!("its upstream {} is deferred", self.estate[upstream].name), false);
+            }
+            let broken = self.ancestors(id).find(|ancestor| failed.contains(ancestor));
+            self.blocked.extend(broken.map(|upstream| (id, upstream)));
+            if self.deferred.contains_key(&id) || broken.is_some() {
+                continue;
+            }
+            let role = self.role(id, &mut budget);
+            if let Some((reason, can_join)) = self.hazard(id, &role).or_else(|| self.overspent(id, &role, &mut budget))
+            {
+                self.defer(id, reason, can_join);
+            } else if self.has_failed(id, &role) {
+                failed.insert(id);
+            } else {
+                roles.insert(id, if self.run.is_alone(id) { Role::default() } else { role });
+            }
+        }
+        roles
+    }
+
+    /// Whether planning it so has been tried, and failed. A failure of our own making sends it alone instead.
+    fn has_failed(&mut self, id: MemberId, role: &Role) -> bool {
+        let Some(findings) = self.findings(id).filter(|findings| findings.error().is_some()) else { return false };
+        if self.latest(id).is_some_and(|last| last.recipe[&id] != *role) {
+            return false;
+        }
+        let Some(misfit) = findings.misfit.clone() else { return true };
+        self.run.send_alone(id, format!("it could not be composed: {misfit}"));
+        self.latest.remove(&id);
+        false
+    }
+
+    /// Whether a reader's plan may not stand unless it follows its upstreams.
+    pub fn needs_upstreams(&self, id: MemberId) -> bool {
+        self.is_changing(id)
+            || self.findings(id).is_some_and(|own| own.error().is_some())
+            || self.taps(id).any(|tap| self.is_changed(tap) && self.estate.relations[id].ancestors.contains(tap.member))
+    }
+
+    fn role(&mut self, id: MemberId, budget: &mut Budget) -> Role {
+        if self.run.is_alone(id) || self.estate.relations[id].upstreams.is_empty() {
+            return Role::default();
+        }
+        // A late lookup or a spread flag could turn a link made on a guess into a change.
+        let may_guess = || {
+            let flow = self.estate.flow(id);
+            self.latest(id).is_none() || (flow.lookup.is_none() && flow.create_first.is_empty())
+        };
+        let is_upstream = |tap: &&Tap| self.estate.relations[id].ancestors.contains(tap.member);
+        let guessed: Vec<_> = self
+            .taps(id)
+            .filter(is_upstream)
+            .filter(|tap| self.may_change(tap, budget) && may_guess())
+            .map(|tap| tap.member)
+            .collect();
+        let is_needed = self.linked.contains(&id) || !guessed.is_empty() || self.needs_upstreams(id);
+        self.moving.extend(guessed);
+        let waits_for: BTreeSet<_> =
+            self.ancestors(id).filter(|other| self.moving.contains(other) && !self.run.is_alone(*other)).collect();
+        if !is_needed || waits_for.is_empty() {
+            return Role::default();
+        }
+        self.linked.insert(id);
+        self.moving.insert(id);
+        let mut links: BTreeMap<_, _> = (&waits_for & &self.estate.relations[id].reads)
+            .into_iter()
+            .map(|upstream| (upstream, BTreeSet::new()))
+            .collect();
+        for tap in self.taps(id) {
+            let is_null = |name: &str| self.nulls.get(&tap.member).is_some_and(|nulls| nulls.contains(name));
+            if let Some(outputs) = links.get_mut(&tap.member) {
+                outputs.extend(
+                    self.outputs(tap.member).filter(|name| tap.covers(name) && !is_null(name)).map(str::to_owned),
+                );
+            }
+        }
+        let destroys = self.findings(id).is_some_and(|own| own.first(&["delete", "replace"]).is_some());
+        let is_let_in = self.run.options.together.includes(&self.estate[id].name);
+        Role {
+            late_lookups: self.estate.flow(id).lookup.is_some()
+                && waits_for.iter().any(|upstream| self.is_building(*upstream)),
+            deletes_before: if destroys && is_let_in { waits_for.clone() } else { BTreeSet::new() },
+            waits_for,
+            links,
+        }
+    }
+
+    /// Cuts a large linked group into rounds, between waves.
+    fn overspent(&self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<(String, bool)> {
+        let joined = || role.waits_for.iter().chain(&role.deletes_before);
+        joined().next()?;
+        let wave = self.estate.relations[id].wave;
+        if std::mem::replace(&mut budget.wave, wave) != wave {
+            budget.is_spent = budget.pairs > MAX_PAIRS && budget.resources >= LARGE_GROUP;
+        }
+        if self.passes > MAX_PASSES {
+            return Some(("its links did not come to rest".into(), false));
+        }
+        if budget.is_spent && !self.run.options.together.includes(&self.estate[id].name) {
+            return Some(("linking it too would make this round slower than two".into(), true));
+        }
+        budget.pairs += self.sizes[&id] * joined().map(|other| self.sizes[other]).sum::<usize>();
+        let fresh: Vec<_> = joined().chain([&id]).filter(|other| budget.members.insert(**other)).collect();
+        budget.resources += fresh.into_iter().map(|other| self.sizes[other]).sum::<usize>();
+        None
+    }
+
+    /// The order is reversed, so it is the upstream that waits. Readers take stored outputs throughout.
+    fn decide_destroy(&mut self) -> Recipe {
+        let state = |id: MemberId| self.run.vault.state(id);
+        let doomed: Vec<_> =
+            self.candidates.iter().copied().filter(|id| state(*id).is_some_and(|state| !state.is_empty())).collect();
+        let solid: BTreeSet<_> = doomed
+            .iter()
+            .copied()
+            .filter(|id| state(*id).is_some_and(|state| state.objects().next().is_some()))
+            .collect();
+        let (estate, mut budget) = (self.estate.clone(), Budget::default());
+        let is_above = |upstream: MemberId, reader: MemberId| estate.relations[reader].ancestors.contains(upstream);
+        for (position, &id) in doomed.iter().enumerate().rev() {
+            let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();
+            let is_apart = |reader: &&MemberId| {
+                self.deferred.contains_key(reader) || self.run.is_alone(**reader) || self.run.is_alone(id)
+            };
+            let followed = Role {
+                deletes_before: readers.iter().copied().filter(|reader| solid.contains(reader)).collect(),
+                ..Role::default()
+            };
+            if let Some(reader) = readers.iter().find(is_apart) {
+                self.defer(id, format!("its reader {} must be destroyed first", estate[*reader].name), false);
+            } else if let Some((reason, can_join)) = self.overspent(id, &followed, &mut budget) {
+                self.defer(id, reason, can_join);
+            }
+        }
+        let mut roles = Recipe::new();
+        for id in doomed.into_iter().filter(|id| !self.deferred.contains_key(id)).collect::<Vec<_>>() {
+            let above: Vec<_> = self
+                .ancestors(id)
+                .filter(|other| solid.contains(&id) && solid.contains(other) && roles.contains_key(other))
+                .collect();
+            let nearest =
+                above.iter().copied().filter(|upstream| !above.iter().any(|between| is_above(*upstream, *between)));
+            let role = Role { deletes_before: nearest.collect(), ..Role::default() };
+            let was_alone = self.run.is_alone(id);
+            if !self.has_failed(id, &role) {
+                if self.run.is_alone(id) != was_alone {
+                    return self.decide_destroy();
+                }
+                roles.insert(id, role);
+            }
+        }
+        roles
+    }
+}

@@ -1,0 +1,173 @@
+//! Everything that a plan was made from, as hashes: the basis of the digest and of every staleness check.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    io::Read,
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::Round;
+use crate::{
+    estate::{Assigned, Estate, LOCK_FILE, MemberId, flag, variable},
+    name::MemberName,
+    plan::{Digest, text::one_line},
+    private,
+    run::{
+        home::{self, FORMAT},
+        prepare::Run,
+    },
+};
+
+/// How many manifests stay on disk to explain a digest that no longer matches.
+const REMEMBERED: usize = 20;
+
+/// Hashes, by what they are of. No entry holds a path of this checkout.
+type Ingredients = BTreeMap<String, String>;
+
+const STATE: &str = "its state";
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    format: u32,
+    pub binary: String,
+    members: BTreeMap<MemberName, Ingredients>,
+}
+
+fn hash(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hex::encode(hash.finalize())
+}
+
+/// None for what is missing, or is a device or a pipe that reading would disturb.
+fn hash_file(path: &Path) -> Option<String> {
+    let mut file = path.is_file().then(|| fs::File::open(path).ok())??;
+    let (mut hash, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    while let length @ 1.. = file.read(&mut buffer).ok()? {
+        hash.update(&buffer[..length]);
+    }
+    Some(hex::encode(hash.finalize()))
+}
+
+fn sources(estate: &Estate, id: MemberId) -> Ingredients {
+    let member = &estate[id];
+    let label = |path: &Path| match path.starts_with(&estate.dir) || !member.files.paths.contains(path) {
+        true => format!("the file {}", estate.relative(path).display()),
+        // Outside the estate, the way there depends on where the checkout is.
+        false => format!("the file {}", path.file_name().unwrap_or_default().display()),
+    };
+    let mut found = Ingredients::new();
+    let mut add = |label: String, value: String| {
+        found.entry(label).and_modify(|earlier| *earlier = hash([&*earlier, &value])).or_insert(value);
+    };
+    let files = member.tree.nodes.iter().flat_map(|node| &node.module.files);
+    files.for_each(|file| add(label(&file.path), hex::encode(file.hash)));
+    for path in &member.files.paths {
+        hash_file(path).into_iter().for_each(|value| add(label(path), value));
+    }
+    hash_file(&member.dir.join(LOCK_FILE)).into_iter().for_each(|value| add("its dependency lock".into(), value));
+    for (name, assigned) in &member.variables.values {
+        let value = match assigned {
+            _ if variable(member.tree.root(), name).is_some_and(|declared| flag(declared, "ephemeral")) => continue,
+            Assigned::Constant { text, .. } => hash([text]),
+            Assigned::Input(input) => hash([input.to_string()]),
+        };
+        add(format!("the variable {name}"), value);
+    }
+    // A local state's place is in the files and its content is hashed apart.
+    let location =
+        member.location.as_ref().filter(|_| member.backend.kind != "local").map_or("", |location| &location.0);
+    add("its backend or workspace".into(), hash([location, member.workspace()]));
+    add("its environment".into(), hash(member.own_env.iter().flat_map(|(name, value)| [name, value])));
+    add("its order".into(), hash(&member.after));
+    found
+}
+
+impl Manifest {
+    /// Of the files as `estate` has them and the states as they were last pulled.
+    pub fn take(run: &Run, estate: &Estate) -> Self {
+        let ingredients = |id: MemberId| {
+            let mut found = if run.selected.contains(&id) { sources(estate, id) } else { Ingredients::new() };
+            found.insert(STATE.into(), run.vault.content_hash(id));
+            let packages = run.packages.borrow();
+            let packages = packages.get(&id).into_iter().flat_map(|own| own.values());
+            found.extend(packages.map(|package| {
+                (format!("the version of the provider {}", package.source.name()), package.version.clone())
+            }));
+            (estate[id].name.clone(), found)
+        };
+        Self {
+            format: FORMAT,
+            binary: run.tool.to_string(),
+            members: run.involved().into_iter().map(ingredients).collect(),
+        }
+    }
+
+    /// What differs in `now`, one line each.
+    pub fn changes(&self, now: &Self) -> Vec<String> {
+        if self.binary != now.binary {
+            return vec![format!("the binary changed from {} to {}", self.binary, now.binary)];
+        }
+        let mut lines = Vec::new();
+        for name in self.members.keys().chain(now.members.keys()).collect::<BTreeSet<_>>() {
+            let Some((old, new)) = self.members.get(name).zip(now.members.get(name)) else {
+                lines.push(format!(
+                    "{name}: it is {} part of the run",
+                    if now.members.contains_key(name) { "now" } else { "no longer" }
+                ));
+                continue;
+            };
+            for what in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let how = match (old.get(what), new.get(what)) {
+                    (old, new) if old == new => continue,
+                    (None, _) => "is new",
+                    (_, None) => "is gone",
+                    _ => "changed",
+                };
+                lines.push(one_line(&format!("{name}: {what} {how}")));
+            }
+        }
+        lines
+    }
+
+    /// Whether a member's files or variables differ in `now`, as when an upstream's apply wrote one.
+    pub fn has_other_sources(&self, now: &Self, member: &MemberName) -> bool {
+        let [old, new] = [self, now]
+            .map(|manifest| manifest.members.get(member).into_iter().flatten().filter(|(what, _)| *what != STATE));
+        old.ne(new)
+    }
+
+    pub fn digest(&self, run: &Run, round: &Round) -> Digest {
+        let estate = run.estate();
+        let changes: BTreeMap<_, _> = (round.entries.iter())
+            .map(|(id, entry)| {
+                let share = entry.share(*id).filter(|_| entry.applies());
+                (
+                    &estate[*id].name,
+                    (entry.deferred.is_some(), share.map(|share| hex::encode(share.fingerprint(run.options.mode)))),
+                )
+            })
+            .collect();
+        Digest(hash([serde_json::to_vec(&(self, run.options.mode, changes)).unwrap_or_default()]))
+    }
+
+    pub fn remember(&self, run: &Run, digest: &Digest) {
+        let home = &run.session.home;
+        let mut old = home.list("digests");
+        old.sort_by_cached_key(|path| path.metadata().and_then(|file| file.modified()).ok());
+        old.iter().rev().skip(REMEMBERED).for_each(|path| drop(fs::remove_file(path)));
+        let _ = private::write(&home.path("digests").join(&digest.0), serde_json::to_vec(self).unwrap_or_default());
+    }
+
+    /// The manifest of a plan that was made in this checkout not long ago.
+    pub fn recall(run: &Run, digest: &Digest) -> Option<Self> {
+        home::read(run.session.home.list("digests").iter().find(|path| path.ends_with(&digest.0))?).ok()
+    }
+}

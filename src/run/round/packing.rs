@@ -1,0 +1,75 @@
+//! Shares members out among composed roots.
+//!
+//! One root starts each provider once. Several use more cores, and the binaries slow down more
+//! than in proportion as a root grows. Linked members must stay together either way.
+
+use std::collections::BTreeMap;
+
+use petgraph::unionfind::UnionFind;
+
+use crate::{
+    compose::Recipe,
+    estate::MemberId,
+    run::prepare::{Run, cores},
+};
+
+/// In resources. Below the first, a second process costs more than it saves.
+const WORTH_A_PROCESS: usize = 100;
+const WORTH_A_HEAVY_PROCESS: usize = 1_500;
+const COMFORTABLE: usize = 500;
+
+/// A provider this large takes about a second, and hundreds of megabytes, to start.
+const HEAVY_PROVIDER_BYTES: u64 = 100 << 20;
+
+/// Roughly how many resources a member has.
+pub fn size(run: &Run, id: MemberId) -> usize {
+    let declared = run.estate()[id].tree.declarations().filter(|(_, block)| block.kind() == "resource").count();
+    declared.max(run.vault.state(id).map_or(0, |state| state.objects().count())).max(1)
+}
+
+pub fn pack(run: &Run, members: Recipe) -> Vec<Recipe> {
+    let mut sets = UnionFind::new(run.estate().members.len());
+    for (id, role) in &members {
+        role.waits_for.iter().chain(&role.deletes_before).for_each(|other| _ = sets.union(*id, *other));
+    }
+    let (mut alone, mut groups) = (Vec::new(), BTreeMap::<MemberId, (usize, Recipe)>::new());
+    for (id, role) in members {
+        if run.is_alone(id) {
+            alone.push(Recipe::from([(id, role)]));
+        } else {
+            let (weight, group) = groups.entry(sets.find(id)).or_default();
+            *weight += size(run, id);
+            group.insert(id, role);
+        }
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_key(|(weight, _)| std::cmp::Reverse(*weight));
+    let mut bins = vec![(0, Recipe::new()); bin_count(run, &groups)];
+    for (weight, group) in groups {
+        if let Some((load, bin)) = bins.iter_mut().min_by_key(|(load, _)| *load) {
+            *load += weight;
+            bin.extend(group);
+        }
+    }
+    bins.into_iter().map(|(_, bin)| bin).chain(alone).collect()
+}
+
+fn bin_count(run: &Run, groups: &[(usize, Recipe)]) -> usize {
+    let (estate, packages) = (run.estate(), run.packages.borrow());
+    let members = || groups.iter().flat_map(|(_, group)| group.keys());
+    let executables: std::collections::BTreeSet<_> = members()
+        .filter_map(|id| packages.get(id))
+        .flat_map(|own| own.values())
+        .map(|package| &package.executable)
+        .collect();
+    let is_heavy = executables.iter().any(|path| path.metadata().is_ok_and(|file| file.len() > HEAVY_PROVIDER_BYTES));
+    let total: usize = groups.iter().map(|(weight, _)| weight).sum();
+    let wanted = match is_heavy {
+        // A limit on operations is a limit for the whole run.
+        _ if run.options.parallelism.is_some() || members().any(|id| estate[*id].injected.parallelism.is_some()) => 1,
+        true => total / WORTH_A_HEAVY_PROCESS,
+        false if total <= COMFORTABLE * cores() => (total / WORTH_A_PROCESS).min(cores()),
+        false => total.div_ceil(COMFORTABLE).next_multiple_of(cores()),
+    };
+    wanted.max(1).min(groups.len())
+}

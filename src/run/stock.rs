@@ -1,0 +1,188 @@
+//! The stock binary on a member's own backend: for members that run alone, and to check on ours.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::bail;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::home::Home;
+use crate::{
+    backend::Stored,
+    estate::{Member, Partial},
+    hcl, private,
+    tool::{Finished, Flavor, Invocation, Tool},
+};
+
+const DEFAULT_WORKSPACE: &str = "default";
+
+/// A member's own directory, as the stock binary is to see it.
+pub struct Stock {
+    pub tool: Tool,
+    dir: PathBuf,
+    env: crate::tool::Env,
+    workspace: String,
+    data_dir: PathBuf,
+    /// Every variable that has a value, so that our precedence is the binary's.
+    pub variables: PathBuf,
+    init_arguments: Vec<String>,
+}
+
+fn succeeded(done: Finished, what: &str) -> anyhow::Result<Finished> {
+    if !done.status.success() {
+        bail!("`{what}` failed\n{}", done.stderr.trim());
+    }
+    Ok(done)
+}
+
+impl Stock {
+    /// `scratch` is a directory of the run's that is this member's alone.
+    pub fn new(tool: Tool, member: &Member, home: &Home, scratch: &Path) -> anyhow::Result<Self> {
+        let mut stock = Self {
+            tool,
+            dir: member.dir.clone(),
+            env: member.env().clone(),
+            workspace: member.workspace().into(),
+            data_dir: member.data_dir.clone(),
+            variables: scratch.join("values.tfvars"),
+            init_arguments: Vec::new(),
+        };
+        stock.set_variables(member, &BTreeMap::new())?;
+        // Its settings must not replace what the user's own `init` in that directory recorded.
+        if member.shares_dir || !member.partial_backend.is_empty() {
+            stock.data_dir = scratch.join("data");
+            let manifest = "modules/modules.json";
+            private::write(
+                &stock.data_dir.join(manifest),
+                fs::read(member.dir.join(&member.data_dir).join(manifest)).unwrap_or_default(),
+            )?;
+            let providers =
+                home.create(&format!("providers/alone-{}", &hex::encode(Sha256::digest(&*member.name))[..12]))?;
+            std::os::unix::fs::symlink(providers, stock.data_dir.join("providers"))?;
+        }
+        for (number, partial) in member.partial_backend.iter().enumerate() {
+            let file = match partial {
+                Partial::File(path) => path.clone(),
+                // In a file, since the value may be a secret.
+                Partial::Pair(name, value) => {
+                    let path = scratch.join(format!("{number}.tfbackend"));
+                    private::write(&path, format!("{name} = {}\n", hcl::literal(&structured(value))))?;
+                    path
+                }
+            };
+            stock.init_arguments.push(format!("-backend-config={}", file.display()));
+        }
+        Ok(stock)
+    }
+
+    /// `inputs` holds the literal for each variable that an upstream feeds.
+    pub fn set_variables(&self, member: &Member, inputs: &BTreeMap<&str, String>) -> anyhow::Result<()> {
+        let constants = member.variables.constants().chain(inputs.iter().map(|(name, text)| (*name, text.as_str())));
+        private::write(&self.variables, constants.map(|(name, text)| format!("{name} = {text}\n")).collect::<String>())
+    }
+
+    pub fn variables_argument(&self) -> String {
+        format!("-var-file={}", self.variables.display())
+    }
+
+    pub fn command(&self, verb: &[&str]) -> Invocation {
+        let command = self.tool.command(&self.dir, &self.env).env("TF_DATA_DIR", &self.data_dir).args(verb);
+        // OpenTofu lets backends, encryption and module sources use variables, and so takes them with every command.
+        let takes_variables = self.tool.flavor == Flavor::Tofu && verb != ["apply"] && verb != ["plan"];
+        command.env("TF_WORKSPACE", &self.workspace).args(takes_variables.then(|| self.variables_argument()))
+    }
+
+    pub async fn init(&self) -> anyhow::Result<()> {
+        let init = || self.command(&["init"]).args(["-input=false", "-no-color"]).args(&self.init_arguments);
+        let mut done = init().output().await?;
+        // `init` refuses a workspace that does not exist yet, though a plan would create it.
+        if !done.status.success() && self.workspace != DEFAULT_WORKSPACE && done.stderr.contains("workspace") {
+            done = init().env("TF_WORKSPACE", DEFAULT_WORKSPACE).output().await?;
+        }
+        succeeded(done, "init").map(drop)
+    }
+
+    pub async fn pull(&self) -> anyhow::Result<Stored> {
+        let done = succeeded(self.command(&["state", "pull"]).output().await?, "state pull")?;
+        Ok(Stored { bytes: done.stdout.slice_ref(done.stdout.trim_ascii()), version: None })
+    }
+
+    pub async fn force_unlock(&self, lock: &str) -> anyhow::Result<()> {
+        succeeded(
+            self.command(&["force-unlock"]).args(["-force", "-no-color", "--", lock]).output().await?,
+            "force-unlock",
+        )
+        .map(drop)
+    }
+
+    /// Has the binary fetch the member's remote modules into its own data directory, or find them current.
+    pub async fn download_modules(tool: &Tool, member: &Member) -> anyhow::Result<()> {
+        let get =
+            tool.command(&member.dir, member.env()).env("TF_DATA_DIR", &member.data_dir).args(["get", "-no-color"]);
+        succeeded(get.output().await?, "get").map(drop)
+    }
+
+    /// Whether the binary, too, finds nothing at the member's address. It runs on a root that has only the backend.
+    pub async fn confirms_no_state(tool: &Tool, member: &Member, scratch: &Path) -> anyhow::Result<bool> {
+        let settings =
+            member.backend.settings.iter().map(|(name, value)| (name.clone(), portable(name, value, &member.dir)));
+        let root = json!({ "terraform": { "backend": { &member.backend.kind: Value::from_iter(settings) } } });
+        private::write(&scratch.join("main.tf.json"), root.to_string())?;
+        let stock = Self {
+            tool: tool.clone(),
+            dir: scratch.into(),
+            env: member.env().clone(),
+            workspace: member.workspace().into(),
+            data_dir: ".terraform".into(),
+            variables: scratch.join("values.tfvars"),
+            init_arguments: Vec::new(),
+        };
+        private::write(&stock.variables, "")?;
+        let initialised = stock.init().await;
+        // An `init` that goes on to install providers has found a state that names some.
+        if scratch.join(".terraform/providers").exists() {
+            return Ok(false);
+        }
+        initialised?;
+        if stock.workspace != DEFAULT_WORKSPACE {
+            let listed = succeeded(
+                stock.command(&["workspace", "list"]).env("TF_WORKSPACE", DEFAULT_WORKSPACE).output().await?,
+                "workspace list",
+            )?;
+            if !String::from_utf8_lossy(&listed.stdout)
+                .lines()
+                .any(|line| line.trim_start_matches('*').trim() == stock.workspace)
+            {
+                return Ok(true);
+            }
+        }
+        let stored = stock.pull().await?;
+        Ok(stored.bytes.is_empty() || crate::compose::State::parse(&stored.bytes).is_ok_and(|state| state.is_empty()))
+    }
+}
+
+/// A `-backend-config` pair gives a list or an object as the text of an expression. JSON credentials are text.
+fn structured(value: &Value) -> Value {
+    let is_expression =
+        |text: &&str| text.starts_with('[') || (text.starts_with('{') && serde_json::from_str::<Value>(text).is_err());
+    value.as_str().filter(is_expression).and_then(hcl::constant).unwrap_or_else(|| value.clone())
+}
+
+/// The setting with any path to a file made absolute.
+fn portable(name: &str, value: &Value, dir: &Path) -> Value {
+    let may_be_path = ["file", "files", "_path", "_bundle", "credentials", "encryption_key"]
+        .iter()
+        .any(|ending| name.ends_with(ending));
+    match structured(value) {
+        Value::String(path) if may_be_path && dir.join(&path).is_file() => dir.join(path).to_string_lossy().into(),
+        Value::Array(items) => items.iter().map(|item| portable(name, item, dir)).collect(),
+        Value::Object(entries) => {
+            entries.iter().map(|(name, value)| (name.clone(), portable(name, value, dir))).collect()
+        }
+        other => other,
+    }
+}
