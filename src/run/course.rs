@@ -198,7 +198,8 @@ impl<'a> Course<'a> {
         let session = self.session;
         session.unless_stopped(run.confirm_missing_states()).await?;
         let (mut candidates, mut settling) = (run.selected.clone(), Settling::default());
-        while !candidates.is_empty() {
+        // An empty selection has a plan too, with a digest that a pipeline can pass on.
+        while !candidates.is_empty() || session.round.get() == 1 {
             if matches!(self.purpose, Purpose::Apply(_)) {
                 self.lock(run, candidates.iter().copied()).await.map_err(|failure| self.refused(failure))?;
                 session.unless_stopped(run.repull()).await?;

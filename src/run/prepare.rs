@@ -57,6 +57,8 @@ pub async fn initialise(setup: &mut Setup, tool: &Tool, options: &Options, sessi
     loop {
         let estate = &setup.estate;
         let selected = setup::select(estate, options, session)?;
+        // A report lists every selected member, however early the run fails.
+        selected.iter().for_each(|id| session.note(&estate[*id].name, |_| {}));
         let fresh = selected.iter().copied().filter(|id| hooked.insert(estate[*id].name.clone()));
         let mut changed = hooks::run_all(session, estate, fresh, Moment::BeforeInit).await?;
         if !changed {
