@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Arg, Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
 use super::options::{Choice, Ending, Run};
@@ -141,10 +141,7 @@ pub struct Plan {
 }
 
 #[derive(Args)]
-#[command(mut_arg("members", |members| members
-    .value_name("FILE|MEMBER")
-    .value_hint(ValueHint::FilePath)
-    .help("One saved plan, or members by name or glob, along with what they read [default: all]")))]
+#[command(mut_args(also_a_saved_plan))]
 pub struct Apply {
     /// Approve every round without asking
     #[arg(long)]
@@ -196,6 +193,14 @@ pub struct Runs {
     /// Print the reports as JSON
     #[arg(long)]
     pub json: bool,
+}
+
+fn also_a_saved_plan(arg: Arg) -> Arg {
+    if arg.get_id() != "members" {
+        return arg;
+    }
+    let help = "One saved plan, or members by name or glob, along with what they read [default: all]";
+    arg.value_name("FILE|MEMBER").value_hint(ValueHint::FilePath).help(help)
 }
 
 fn digest(text: &str) -> Result<Digest, &'static str> {

@@ -16,22 +16,26 @@ const DAYS_KEPT: usize = 14;
 
 /// Logs until the guard is dropped. A log that cannot be written stops no run.
 pub fn start(estate: &Path) -> WorkerGuard {
-    let file = LazyFile { estate: estate.to_owned(), appender: None };
+    let file = LazyFile { estate: estate.to_owned(), held: Vec::new(), appender: None };
     let (writer, guard) = NonBlockingBuilder::default().buffered_lines_limit(8192).finish(file);
     let _ = tracing_subscriber::fmt().with_writer(writer).with_target(false).log_internal_errors(false).try_init();
     guard
 }
 
-/// Opened by the first line, so that a command run in the wrong directory leaves nothing there.
+/// Holds lines back until a run has made `.tfcompose/`, so that a command in the wrong directory
+/// leaves nothing there.
 struct LazyFile {
     estate: PathBuf,
+    held: Vec<u8>,
     appender: Option<RollingFileAppender>,
 }
 
 impl Write for LazyFile {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.held.extend(line);
         let appender = match self.appender.take() {
             Some(appender) => appender,
+            None if !run::has_home(&self.estate) => return Ok(line.len()),
             None => RollingFileAppender::builder()
                 .rotation(Rotation::DAILY)
                 .filename_prefix("tfcompose")
@@ -40,7 +44,8 @@ impl Write for LazyFile {
                 .build(run::log_dir(&self.estate)?)
                 .map_err(io::Error::other)?,
         };
-        self.appender.insert(appender).write(line)
+        self.appender.insert(appender).write_all(&std::mem::take(&mut self.held))?;
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -22,7 +22,7 @@ use crate::{
 #[command(next_help_heading = "Selection")]
 pub struct Choice {
     /// Members by name or glob, along with what they read [default: all]
-    #[arg(value_name = "MEMBER", index = 1)]
+    #[arg(value_name = "MEMBER")]
     pub members: Vec<String>,
     /// Leave out what the named members read
     #[arg(long)]
@@ -69,10 +69,10 @@ struct Planning {
     #[arg(long)]
     together: bool,
     /// Arguments for the plan of the one named member, which then runs alone
-    #[arg(last = true, value_name = "ARG", index = 2)]
+    #[arg(last = true, value_name = "ARG")]
     passthrough: Vec<String>,
     /// How many operations may run at once [default: grows with the members]
-    #[arg(long, value_name = "N", help_heading = "Running")]
+    #[arg(long, value_name = "N")]
     parallelism: Option<NonZeroUsize>,
 }
 

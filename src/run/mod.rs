@@ -70,3 +70,8 @@ pub fn history(estate: &Path) -> Result<Vec<Report>, Failure> {
 pub fn log_dir(estate: &Path) -> std::io::Result<PathBuf> {
     Home::of(estate).create("logs")
 }
+
+/// Whether `.tfcompose/` exists.
+pub fn has_home(estate: &Path) -> bool {
+    Home::of(estate).path("").is_dir()
+}

@@ -56,7 +56,10 @@ pub async fn plan(args: args::Plan, global: &Global, console: &Console) -> Ended
         _ => render::plan::text(&plan, |text| console.out.print(text)),
     }
     if ended? != Exit::Done {
-        return exit::of_run(&report);
+        return Ok(report.outcome.into());
+    }
+    if !args.json && !args.markdown {
+        console.out.print(&render::plan::digest(&plan));
     }
     if let Some(file) = args.out.map(|file| absolute(&file)).transpose()? {
         let apply = command_line(&estate, &["apply", &file.to_string_lossy()]);

@@ -156,6 +156,7 @@ impl Watcher<'_> {
         self.console.err.line("");
         if let Some(stream) = self.plans_to {
             render::plan::text(plan, |text| stream.print(text));
+            stream.print(&render::plan::digest(plan));
         }
     }
 

@@ -12,7 +12,7 @@ use crate::{
         Slice, Unchanged, Values,
         text::{counted, disarm, one_line},
     },
-    run::Tally,
+    run::{Step, Tally},
 };
 
 /// One thing in a slice that has a heading and a diff.
@@ -92,12 +92,7 @@ pub fn object(change: &ResourceChange) -> String {
 /// Counted as the stock binary does.
 pub fn tally<'a>(changes: impl IntoIterator<Item = &'a ResourceChange>) -> Tally {
     let mut tally = Tally::default();
-    for change in changes {
-        let replaces = matches!(change.action, Action::Replace | Action::ReplaceCreateFirst);
-        tally.add += usize::from(replaces || matches!(change.action, Action::Create | Action::ForgetAndCreate));
-        tally.change += usize::from(change.action == Action::Update);
-        tally.destroy += usize::from(change.action.destroys());
-    }
+    changes.into_iter().flat_map(|change| Step::of(change.action)).for_each(|step| tally.record(*step));
     tally
 }
 
@@ -195,9 +190,11 @@ pub fn text(plan: &Plan, mut print: impl FnMut(&str)) {
         print(&format!("{}\n{destroys}\n", paint(RED.bold(), "Destroys or replaces:")));
     }
     print(&format!("{}\n", paint(BOLD, verdict(plan))));
-    if plan.has_changes() && !plan.has_errors() {
-        print(&format!("Digest: {}\n", plan.digest));
-    }
+}
+
+/// The line that names a plan for approval.
+pub fn digest(plan: &Plan) -> String {
+    if plan.has_changes() && !plan.has_errors() { format!("Digest: {}\n", plan.digest) } else { String::new() }
 }
 
 fn item_text(item: &Item) -> String {
