@@ -14,6 +14,7 @@ mod source_map;
 mod state;
 #[cfg(test)]
 mod tests;
+mod unlink;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,6 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use server::{ADDRESS_VARIABLE, UNDERSTUDY_ARGUMENT, WORKING_STATE, WorkingState, understudy};
 pub use source_map::{SourceMap, Traced};
 pub use state::{Fields, Object, State, StateError};
+pub use unlink::standard_plan;
 
 use crate::estate::MemberId;
 

@@ -19,5 +19,5 @@ pub use document::{Shape, shares};
 pub use model::*;
 pub use secrets::Secrets;
 pub use share::{PlannedOutput, Share};
-pub use standard::{Undo, standard_json};
+pub use standard::{ComposedPlan, Undo};
 pub use values::Values;

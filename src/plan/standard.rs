@@ -1,11 +1,15 @@
 //! A member's part of a composed plan as the document that `show -json` prints for its root alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Context;
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json, value::RawValue};
 
-use super::address;
+use super::{address, json};
+
+const LISTS: [&str; 5] = ["resource_changes", "resource_drift", "action_invocations", "relevant_attributes", "checks"];
+const VALUES: [&[&str]; 2] = [&["planned_values"], &["prior_state", "values"]];
 
 /// What composing changed and the plan does not tell.
 #[derive(Clone, Default)]
@@ -16,34 +20,129 @@ pub struct Undo {
     pub variables: Map<String, Value>,
 }
 
-/// Standard plan JSON for member `n`. Like the binary's own, it holds secrets in clear.
-pub fn standard_json(show_json: &[u8], n: usize, undo: &Undo) -> anyhow::Result<Vec<u8>> {
-    let mut plan: Value = serde_json::from_slice(show_json).context("cannot read the plan's JSON")?;
-    let member = Member { n, undo };
-    for (section, owner) in [
-        ("resource_changes", "/address"),
-        ("resource_drift", "/address"),
-        ("action_invocations", "/address"),
-        ("relevant_attributes", "/resource"),
-        ("checks", "/address/to_display"),
-    ] {
-        edit(&mut plan, section, |entries| {
-            retain(entries, |entry| member.owns(entry.pointer(owner)));
-            member.localize(entries);
-        });
+/// A composed plan, dealt out once so that each member costs only its own size.
+pub struct ComposedPlan<'a> {
+    /// What every member's document starts from: versions, flags and the root's providers.
+    common: Value,
+    parts: HashMap<usize, Vec<Part<'a>>>,
+}
+
+/// A piece of the plan, and where it goes in its member's document.
+struct Part<'a> {
+    path: Vec<&'static str>,
+    slot: Slot,
+    raw: &'a RawValue,
+}
+
+enum Slot {
+    Entry,
+    Output(String),
+    /// The member's module, among values.
+    Module,
+    /// The member's module, in the configuration.
+    Configuration,
+}
+
+/// The fields by which the entries of different sections name their owner.
+#[derive(Deserialize)]
+struct Owned {
+    #[serde(alias = "resource")]
+    address: Value,
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+fn fields<'a>(parent: &Fields<'a>, key: &str) -> Fields<'a> {
+    parent.get(key).and_then(|raw| json::fields(raw.get())).unwrap_or_default()
+}
+
+fn scalars(fields: &Fields) -> Value {
+    let scalars = fields.iter().filter(|(_, raw)| !raw.get().starts_with(['{', '[']));
+    scalars.map(|(key, raw)| (key, json::parse(raw.get()))).collect()
+}
+
+impl<'a> ComposedPlan<'a> {
+    pub fn parse(show_json: &'a [u8]) -> anyhow::Result<Self> {
+        let top =
+            std::str::from_utf8(show_json).ok().and_then(json::fields).context("the plan's JSON cannot be read")?;
+        let mut plan = Self { common: scalars(&top), parts: HashMap::new() };
+        for section in LISTS {
+            plan.deal_entries(top.get(section), &[section], || Slot::Entry);
+        }
+        plan.deal_outputs(fields(&top, "output_changes"), &["output_changes"]);
+
+        let prior_state = fields(&top, "prior_state");
+        for (path, values) in VALUES.into_iter().zip([fields(&top, "planned_values"), fields(&prior_state, "values")]) {
+            plan.deal_outputs(fields(&values, "outputs"), &[path, &["outputs"]].concat());
+            let modules = fields(&values, "root_module");
+            plan.deal_entries(modules.get("child_modules"), &[path, &["root_module"]].concat(), || Slot::Module);
+        }
+        plan.common["planned_values"] = json!({"root_module": {}});
+        plan.common["prior_state"] = scalars(&prior_state);
+
+        let configuration = fields(&top, "configuration");
+        let providers = configuration.get("provider_config").map(|raw| json::parse(raw.get()));
+        plan.common["configuration"] = json!({"provider_config": providers, "root_module": {}});
+        let calls = fields(&fields(&configuration, "root_module"), "module_calls");
+        for name in calls.keys() {
+            if let (Some((n, _)), Some(raw)) =
+                (address::split(&format!("module.{name}")), fields(&calls, name).get("module"))
+            {
+                plan.give(n, &["configuration", "root_module"], Slot::Configuration, raw);
+            }
+        }
+        Ok(plan)
     }
-    edit(&mut plan, "output_changes", |outputs| member.outputs(outputs));
-    edit(&mut plan, "planned_values", |values| member.values(values));
-    edit(&mut plan, "prior_state", |state| edit(state, "values", |values| member.values(values)));
-    edit(&mut plan, "configuration", |configuration| member.configuration(configuration));
-    if let Some(plan) = plan.as_object_mut() {
-        plan.remove("variables");
-        if !undo.variables.is_empty() {
-            let variables = undo.variables.iter().map(|(name, value)| (name.clone(), json!({"value": value})));
-            plan.insert("variables".to_owned(), variables.collect());
+
+    fn give(&mut self, n: usize, path: &[&'static str], slot: Slot, raw: &'a RawValue) {
+        self.parts.entry(n).or_default().push(Part { path: path.to_vec(), slot, raw });
+    }
+
+    fn deal_entries(&mut self, list: Option<&&'a RawValue>, path: &[&'static str], slot: fn() -> Slot) {
+        for raw in list.and_then(|list| json::elements(list.get())).unwrap_or_default() {
+            let Ok(Owned { address }) = serde_json::from_str(raw.get()) else { continue };
+            if let Some((n, _)) = address.as_str().or(address["to_display"].as_str()).and_then(address::split) {
+                self.give(n, path, slot(), raw);
+            }
         }
     }
-    Ok(serde_json::to_vec(&plan)?)
+
+    fn deal_outputs(&mut self, outputs: Fields<'a>, path: &[&'static str]) {
+        for (name, raw) in outputs {
+            if let Some((n, own)) = address::split_output(&name) {
+                self.give(n, path, Slot::Output(own.to_owned()), raw);
+            }
+        }
+    }
+
+    /// Standard plan JSON for member `n`. Like the binary's own, it holds secrets in clear. Its
+    /// `configuration` is still that of the rewritten copy, with the composed root's providers.
+    pub fn standard(&self, n: usize, undo: &Undo) -> Value {
+        let member = Member { n, undo };
+        let mut plan = self.common.clone();
+        for part in self.parts.get(&n).into_iter().flatten() {
+            let place = part.path.iter().fold(&mut plan, |parent, key| &mut parent[key]);
+            let mut value = json::parse(part.raw.get());
+            if matches!(part.slot, Slot::Entry | Slot::Module) {
+                member.localize(&mut value);
+            }
+            match (&part.slot, place) {
+                (Slot::Entry, Value::Array(entries)) => entries.push(value),
+                (Slot::Entry, place) => *place = json!([value]),
+                (Slot::Output(name), place) => place[name] = value,
+                (Slot::Module | Slot::Configuration, place) => *place = value,
+            }
+        }
+        if plan["prior_state"]["values"].is_null() {
+            plan.as_object_mut().map(|plan| plan.remove("prior_state"));
+        } else if plan["prior_state"]["values"]["root_module"].is_null() {
+            plan["prior_state"]["values"]["root_module"] = json!({});
+        }
+        if !undo.variables.is_empty() {
+            plan["variables"] = undo.variables.iter().map(|(name, value)| (name, json!({"value": value}))).collect();
+        }
+        plan
+    }
 }
 
 struct Member<'a> {
@@ -56,88 +155,46 @@ impl Member<'_> {
         address::split(address).filter(|&(n, _)| n == self.n).map(|(_, own)| own)
     }
 
-    fn owns(&self, address: Option<&Value>) -> bool {
-        address.and_then(Value::as_str).and_then(|address| self.own(address)).is_some()
-    }
-
     /// Gives addresses and provider names their own form, leaving users' values alone.
     fn localize(&self, value: &mut Value) {
         match value {
             Value::Array(entries) => entries.iter_mut().for_each(|entry| self.localize(entry)),
-            Value::Object(fields) => fields.retain(|key, field| match (key.as_str(), &mut *field) {
-                ("provider_name" | "full_name", Value::String(provider)) => {
-                    if let Some(real) = self.undo.providers.get(provider) {
-                        provider.clone_from(real);
-                    }
-                    true
-                }
-                (
-                    "address"
-                    | "previous_address"
-                    | "module_address"
-                    | "module"
-                    | "resource"
-                    | "to_display"
-                    | "triggering_resource_address",
-                    Value::String(address),
-                ) => {
-                    *address = self.own(address).unwrap_or(address).to_owned();
-                    !address.is_empty()
-                }
-                ("depends_on", Value::Array(addresses)) => {
-                    *addresses =
-                        addresses.iter().filter_map(|address| self.own(address.as_str()?)).map(Value::from).collect();
-                    !addresses.is_empty()
-                }
-                ("address" | "resources" | "child_modules" | "instances" | "lifecycle_action_trigger", _) => {
-                    self.localize(field);
-                    true
-                }
-                _ => true,
-            }),
+            Value::Object(fields) => fields.retain(|key, field| self.localize_field(key, field)),
             _ => {}
         }
     }
 
-    fn outputs(&self, outputs: &mut Value) {
-        let Value::Object(all) = outputs.take() else { return };
-        let own = all.into_iter().filter_map(|(name, output)| {
-            address::split_output(&name).filter(|&(n, _)| n == self.n).map(|(_, own)| (own.to_owned(), output))
-        });
-        *outputs = own.collect();
-    }
-
-    fn values(&self, values: &mut Value) {
-        edit(values, "outputs", |outputs| self.outputs(outputs));
-        if let Some(root) = values.get_mut("root_module") {
-            let mut modules = root.get_mut("child_modules").and_then(Value::as_array_mut).into_iter().flatten();
-            *root = modules.find(|module| self.owns(module.get("address"))).map_or_else(|| json!({}), Value::take);
-            self.localize(root);
+    /// False for a field that the root module does not have.
+    fn localize_field(&self, key: &str, field: &mut Value) -> bool {
+        match (key, &mut *field) {
+            ("provider_name", Value::String(provider)) => {
+                if let Some(real) = self.undo.providers.get(provider) {
+                    provider.clone_from(real);
+                }
+            }
+            (
+                "address"
+                | "previous_address"
+                | "module_address"
+                | "module"
+                | "resource"
+                | "to_display"
+                | "triggering_resource_address",
+                Value::String(address),
+            ) => {
+                *address = self.own(address).unwrap_or(address).to_owned();
+                return !address.is_empty();
+            }
+            ("depends_on", Value::Array(addresses)) => {
+                *addresses =
+                    addresses.iter().filter_map(|address| self.own(address.as_str()?)).map(Value::from).collect();
+                return !addresses.is_empty();
+            }
+            ("address" | "resources" | "child_modules" | "instances" | "lifecycle_action_trigger", _) => {
+                self.localize(field);
+            }
+            _ => {}
         }
-    }
-
-    fn configuration(&self, configuration: &mut Value) {
-        let call = format!("/root_module/module_calls/{}/module", address::module_name(self.n));
-        let module = configuration.pointer_mut(&call).map_or_else(|| json!({}), Value::take);
-        edit(configuration, "root_module", |root| *root = module);
-        edit(configuration, "provider_config", |providers| {
-            providers.as_object_mut().into_iter().flatten().for_each(|(_, provider)| self.localize(provider));
-        });
-    }
-}
-
-/// Edits a field if it is there, and leaves it out if it ends up empty, as the binaries do.
-fn edit(object: &mut Value, key: &str, change: impl FnOnce(&mut Value)) {
-    let Some(fields) = object.as_object_mut() else { return };
-    let Some(field) = fields.get_mut(key) else { return };
-    change(field);
-    if field.as_array().is_some_and(Vec::is_empty) || field.as_object().is_some_and(Map::is_empty) {
-        fields.remove(key);
-    }
-}
-
-fn retain(list: &mut Value, keep: impl FnMut(&Value) -> bool) {
-    if let Some(entries) = list.as_array_mut() {
-        entries.retain(keep);
+        true
     }
 }

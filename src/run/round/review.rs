@@ -1,18 +1,19 @@
 //! Turns a round into what people and hooks review.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     path::Path,
     sync::Arc,
 };
 
 use futures::{StreamExt, stream};
 
-use super::{Entry, Round};
+use super::{Entry, Round, unit::Runner};
 use crate::{
+    compose,
     estate::{Estate, MemberId, Moment, Through},
     hcl,
-    plan::{self, Action, Deferral, Digest, MemberPlan, OutputRef, Plan, Slice, Undo, address, text::one_line},
+    plan::{self, Action, ComposedPlan, Deferral, Digest, MemberPlan, OutputRef, Plan, Slice, address, text::one_line},
     private,
     run::{
         Failure, MemberAddress, hooks,
@@ -160,35 +161,15 @@ impl Round {
         Ok(())
     }
 
-    /// A member's slice as the document that `show -json` prints for it alone.
-    fn standard_json(&self, run: &Run, id: MemberId) -> anyhow::Result<Vec<u8>> {
-        let Some((unit, json)) = self.entries[&id].unit.as_ref().and_then(|unit| Some((unit, unit.json()?))) else {
-            return Ok(serde_json::json!({ "format_version": "1.2", "terraform_version": run.tool.release })
-                .to_string()
-                .into());
-        };
-        let Some(map) = unit.maps().remove(&id) else { return Ok(json.to_vec()) };
-        let member = &run.estate()[id];
-        let evaluator = member.evaluator();
-        let given: BTreeMap<_, _> = member.variables.constants().collect();
-        let variables = member.tree.root().declared("variable").filter_map(|variable| {
-            let name = variable.label(0);
-            let value = given
-                .get(name)
-                .and_then(|text| hcl::constant(text))
-                .or_else(|| evaluator.variable(0, name).to_json())?;
-            (!crate::estate::flag(variable, "ephemeral")).then(|| (name.to_owned(), value))
-        });
-        plan::standard_json(json, id, &Undo { providers: map.providers.outward, variables: variables.collect() })
-    }
-
     /// `DIR/NAME.json` for each member that is not deferred.
     pub fn write_plan_json(&self, run: &Run, dir: &Path) -> Result<(), Failure> {
+        let mut standard = StandardPlans::new(self, run);
         self.undeferred().try_for_each(|id| {
             let name = &run.estate()[id].name;
             let parts = name.split('/').map(|part| if matches!(part, "" | "." | "..") { "_" } else { part });
             let path = dir.join(format!("{}.json", Vec::from_iter(parts).join("/")));
-            self.standard_json(run, id)
+            standard
+                .of(id)
                 .and_then(|json| private::write(&path, json))
                 .map_err(|error| run.session.failure(error).of(name))
         })
@@ -196,13 +177,42 @@ impl Round {
 
     pub async fn run_after_plan_hooks(&self, run: &Run) -> Result<(), Failure> {
         let estate = run.estate();
+        let mut standard = StandardPlans::new(self, run);
         for id in self.undeferred().filter(|id| hooks::exist(&estate, *id, Moment::AfterPlan)) {
             let path = run.scratch().join("plan.json");
-            let written = self.standard_json(run, id).and_then(|json| private::write(&path, json));
+            let written = standard.of(id).and_then(|json| private::write(&path, json));
             written.map_err(|error| run.session.failure(error).of(&estate[id].name))?;
             hooks::run(&run.session, &estate, id, Moment::AfterPlan, Some(&path)).await?;
         }
         Ok(())
+    }
+}
+
+/// Members' slices as the documents that `show -json` prints for them alone.
+struct StandardPlans<'a> {
+    round: &'a Round,
+    run: &'a Run,
+    /// By the directory of their unit, so that each is read once.
+    composed: HashMap<&'a Path, ComposedPlan<'a>>,
+}
+
+impl<'a> StandardPlans<'a> {
+    fn new(round: &'a Round, run: &'a Run) -> Self {
+        Self { round, run, composed: HashMap::new() }
+    }
+
+    fn of(&mut self, id: MemberId) -> anyhow::Result<Vec<u8>> {
+        let unit = self.round.entries[&id].unit.as_ref();
+        let Some((unit, json)) = unit.and_then(|unit| Some((unit, unit.json()?))) else {
+            let empty = serde_json::json!({ "format_version": "1.2", "terraform_version": self.run.tool.release });
+            return Ok(empty.to_string().into());
+        };
+        let Runner::Composed { maps, .. } = &unit.runner else { return Ok(json.to_vec()) };
+        if !self.composed.contains_key(&*unit.dir) {
+            self.composed.insert(&unit.dir, ComposedPlan::parse(json)?);
+        }
+        let plan = compose::standard_plan(&self.composed[&*unit.dir], id, &self.run.estate()[id], &maps[&id]);
+        Ok(serde_json::to_vec(&plan)?)
     }
 }
 
