@@ -298,8 +298,7 @@ impl Run {
         let remote = stateless
             .into_iter()
             .filter(|id| estate[*id].backend.kind != "local" && self.options.mode != Mode::Destroy);
-        let asked = stream::iter(remote)
-            .map(async |id| (id, Stock::confirms_no_state(&self.tool, &estate[id], &self.scratch()).await));
+        let asked = stream::iter(remote).map(async |id| (id, self.confirm_no_state(id).await));
         for (id, confirmed) in asked.buffered(4 * cores()).collect::<Vec<_>>().await {
             let unconfirmed = |error| {
                 self.session
@@ -315,6 +314,25 @@ impl Run {
             }
         }
         Ok(())
+    }
+
+    /// On some backends `init` locks a missing state, and so fails while someone else is creating it.
+    /// Their lock or their state then shows that we look in the right place.
+    async fn confirm_no_state(&self, id: MemberId) -> anyhow::Result<bool> {
+        let mut retries = 0..2;
+        loop {
+            let confirmed = Stock::confirms_no_state(&self.tool, &self.estate()[id], &self.scratch()).await;
+            if confirmed.is_ok() {
+                return confirmed;
+            }
+            let is_held = self.vault.is_held_by_another(id).await;
+            if is_held || (self.pull_one(id).await.is_ok() && self.vault.state(id).is_some()) {
+                return Ok(true);
+            }
+            if retries.next().is_none() {
+                return confirmed;
+            }
+        }
     }
 
     /// The other binary, if nobody chose one and the states are that one's.
