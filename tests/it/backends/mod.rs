@@ -2,6 +2,7 @@
 
 mod aws_credentials;
 mod azure;
+mod estates;
 mod gcs;
 mod http;
 mod local;
