@@ -25,7 +25,7 @@ use crate::{
         address::{self, module_name},
     },
     private,
-    tool::Tool,
+    tool::{Flavor, Tool},
 };
 
 pub struct Composer<'a> {
@@ -80,19 +80,41 @@ impl Composer<'_> {
         for (alias, block, members) in providers.blocks() {
             write(format!("{alias}.tf"), block, members)?;
         }
-        let settings =
-            format!("terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n", providers.required());
-        private::write(&root.join("main.tf"), settings)?;
+        let settings = format!(
+            "terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n",
+            providers.required() + &self.import_placeholders(recipe)
+        );
+        let mut main = Generated::default();
+        main.push(&settings, None);
+        write("main.tf".into(), main, Vec::new())?;
         providers.launchers.write(root)?;
         for (name, (upstream, is_linked)) in stand_ins {
             self.write_stand_in(&root.join(name), upstream, is_linked)?;
         }
         source_map.ways.extend(ways);
-        source_map.hosts.extend(
-            providers.launchers.all().map(|(launcher, package)| (launcher.host(), package.source.host().into())),
-        );
+        for (launcher, package) in providers.launchers.all() {
+            let source = providers.launchers.source(launcher);
+            let users = maps.iter().filter(|(_, map)| map.providers.outward.contains_key(&source)).map(|(id, _)| *id);
+            source_map.hosts.insert(launcher.host(), (package.source.host().into(), users.collect()));
+        }
         let working = merge(recipe, &maps, |id| self.state(id), &self.tool.release);
         Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map })
+    }
+
+    /// For an import, OpenTofu installs whatever provider the target's type implies in the root,
+    /// and then uses the target's own. These entries point it at one that needs no installing.
+    fn import_placeholders(&self, recipe: &Recipe) -> String {
+        let imports = recipe
+            .keys()
+            .flat_map(|id| self.estate[*id].tree.root().blocks())
+            .filter(|block| block.item.kind == "import");
+        let implied = imports.filter_map(|block| {
+            let target = address::without_keys(block.attribute("to")?.text());
+            Some(target.rsplit('.').nth(1)?.split('_').next()?.trim().to_owned())
+        });
+        let entry = |name: String| format!("{name} = {{ source = \"terraform.io/builtin/terraform\" }}\n");
+        let is_needed = |name: &String| self.tool.flavor == Flavor::Tofu && name != "terraform";
+        implied.filter(is_needed).collect::<BTreeSet<_>>().into_iter().map(entry).collect()
     }
 
     fn member_files(

@@ -17,8 +17,8 @@ pub struct SourceMap {
     pub(super) estate: PathBuf,
     /// By path in the composed root: whose file it is, and the origin of each line.
     pub(super) files: HashMap<String, (Vec<MemberId>, Vec<Option<Origin>>)>,
-    /// Real hosts, by launcher host.
-    pub(super) hosts: HashMap<String, String>,
+    /// By launcher host: the real host, and the members that use the launcher.
+    pub(super) hosts: HashMap<String, (String, Vec<MemberId>)>,
     pub(super) ways: HashMap<MemberId, Way>,
 }
 
@@ -63,8 +63,13 @@ impl SourceMap {
             texts.iter().flat_map(|text| MODULE.captures_iter(text)).filter_map(|found| found[2].parse().ok());
         let mentioned = mentioned.filter(|id| self.ways.contains_key(id)).max();
         let is_ours = owners.is_some() && origin.is_none();
-        let members =
-            addressed.as_ref().map(|(id, _)| vec![*id]).or(owners).unwrap_or_else(|| Vec::from_iter(mentioned));
+        let launcher =
+            texts.into_iter().chain(&diagnostic.address).find_map(|text| self.hosts.get(&LAUNCHER.captures(text)?[1]));
+        let members = (addressed.as_ref().map(|(id, _)| vec![*id]))
+            .or(owners.filter(|owners| !owners.is_empty()))
+            .or(mentioned.map(|id| vec![id]))
+            .or(launcher.map(|(_, users)| users.clone()))
+            .unwrap_or_default();
         diagnostic.address = addressed.map(|(_, own)| own).filter(|own| !own.is_empty());
         diagnostic.summary = self.localise(&diagnostic.summary, &members);
         diagnostic.detail = self.localise(&diagnostic.detail, &members);
@@ -83,7 +88,7 @@ impl SourceMap {
             }
         });
         let text = LAUNCHER.replace_all(&text, |found: &Captures| {
-            format!("{}{}", self.hosts.get(&found[1]).map_or(&found[1], String::as_str), &found[2])
+            format!("{}{}", self.hosts.get(&found[1]).map_or(&found[1], |(real, _)| real), &found[2])
         });
         let mut text = text.replace("local.tfcompose_read_", "data.terraform_remote_state.");
         for way in members.iter().filter_map(|id| self.ways.get(id)) {

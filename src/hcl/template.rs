@@ -39,7 +39,10 @@ impl<'a> Parser<'a> {
     pub fn heredoc(&mut self) -> Parsed<Vec<Part>> {
         let indented = self.eat("-");
         let marker = self.expect_name()?;
-        self.expect("\n")?;
+        let Some(line_end) = ["\n", "\r\n"].into_iter().find(|line_end| self.rest().starts_with(line_end)) else {
+            return self.expected("a new line");
+        };
+        self.at += line_end.len();
         let mut parts = self.template(Ending::Heredoc(marker))?;
         if indented {
             dedent(&mut parts);

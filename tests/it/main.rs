@@ -3,5 +3,6 @@
 
 mod backends;
 mod cli;
+mod conformance;
 mod dashboard;
 mod support;

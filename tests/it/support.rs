@@ -123,3 +123,10 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(15));
     }
 }
+
+/// The seeds that `TFCOMPOSE_SEEDS=FROM..TO` names, or else these.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(asked) = std::env::var("TFCOMPOSE_SEEDS") else { return usual };
+    let (from, to) = asked.split_once("..").expect("TFCOMPOSE_SEEDS is FROM..TO");
+    from.parse().unwrap()..to.parse().unwrap()
+}

@@ -7,9 +7,9 @@ use std::{
 
 use super::{packing::size, planner::Attempt, unit::Findings};
 use crate::{
-    compose::{Recipe, Role},
+    compose::{Object, Recipe, Role},
     estate::{Estate, MemberId, Tap},
-    plan::{Deferral, Mode},
+    plan::{Deferral, Mode, address::without_keys},
     run::prepare::Run,
 };
 
@@ -273,7 +273,7 @@ impl<'a> Linking<'a> {
 
     /// Cuts a large linked group into rounds, between waves.
     fn overspent(&self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<(String, bool)> {
-        let joined = || role.waits_for.iter().chain(&role.deletes_before);
+        let joined = || role.waits_for.union(&role.deletes_before);
         joined().next()?;
         let wave = self.estate.relations[id].wave;
         if std::mem::replace(&mut budget.wave, wave) != wave {
@@ -305,8 +305,12 @@ impl<'a> Linking<'a> {
         let is_above = |upstream: MemberId, reader: MemberId| estate.relations[reader].ancestors.contains(upstream);
         for (position, &id) in doomed.iter().enumerate().rev() {
             let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();
+            // Nothing in a configuration can wait for an object that has left it.
+            let is_declared =
+                |object: Object| estate[id].tree.find(&without_keys(&object.resource.address())).is_some();
+            let has_strays = self.run.vault.state(id).is_some_and(|state| !state.objects().all(is_declared));
             let is_apart = |reader: &&MemberId| {
-                self.deferred.contains_key(reader) || self.run.is_alone(**reader) || self.run.is_alone(id)
+                has_strays || self.deferred.contains_key(reader) || self.run.is_alone(**reader) || self.run.is_alone(id)
             };
             let followed = Role {
                 deletes_before: readers.iter().copied().filter(|reader| solid.contains(reader)).collect(),
@@ -326,7 +330,9 @@ impl<'a> Linking<'a> {
                 .collect();
             let nearest =
                 above.iter().copied().filter(|upstream| !above.iter().any(|between| is_above(*upstream, *between)));
-            let role = Role { deletes_before: nearest.collect(), ..Role::default() };
+            // A refresh replaces the stored dependencies with those of the configuration, so both must say it.
+            let nearest: BTreeSet<_> = nearest.collect();
+            let role = Role { waits_for: nearest.clone(), deletes_before: nearest, ..Role::default() };
             let was_alone = self.run.is_alone(id);
             if !self.has_failed(id, &role) {
                 if self.run.is_alone(id) != was_alone {

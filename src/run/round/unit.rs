@@ -350,6 +350,10 @@ impl PlanReader<'_> {
         for id in members {
             let Some(findings) = self.findings.get_mut(&id) else { continue };
             if is_misfit {
+                tracing::warn!(
+                    "{}",
+                    self.run.session.mask(format!("not composed: {}: {}", diagnostic.summary, diagnostic.detail))
+                );
                 findings.misfit.get_or_insert_with(|| diagnostic.summary.clone());
             }
             findings.remarks.push(Remark { raw: diagnostic.clone(), origin: origin.clone() });

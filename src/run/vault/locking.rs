@@ -87,6 +87,7 @@ impl Vault {
         free: &BTreeSet<MemberId>,
         timeout: Duration,
     ) -> Result<(), LockFailure> {
+        self.unlock(free.iter().copied()).await;
         let (start, mut pause) = (Instant::now(), FIRST_PAUSE);
         let mut order: Vec<_> = wanted.iter().copied().collect();
         order.sort_by_key(|id| &self.slot(*id).location);
