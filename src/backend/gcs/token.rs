@@ -1,5 +1,7 @@
 //! Finds a Google access token in the order that the stock binaries do.
 
+use std::time::Duration;
+
 use anyhow::Context;
 use async_trait::async_trait;
 use reqsign::{
@@ -16,6 +18,7 @@ use crate::backend::{
 };
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+const NO_TOKEN: &str = "the Google credentials give no access token";
 
 #[derive(Hash)]
 pub struct TokenSource {
@@ -86,7 +89,7 @@ impl Source for TokenSource {
             credential = impersonate(&around.context(), &credential, account, &self.delegates).await?;
             quota_project = None;
         }
-        let token = credential.token().context("the Google credentials give no access token")?;
+        let token = credential.token().context(NO_TOKEN)?;
         let quota_project = around.var(&["GOOGLE_CLOUD_QUOTA_PROJECT"]).or(quota_project);
         let bearer = Bearer { token: token.access_token().into(), quota_project };
         Ok(Expiring::until_second(bearer, token.expires_at().map(|time| time.as_second())))
@@ -103,7 +106,11 @@ async fn impersonate(
     let granter = ServiceAccountImpersonationGranter::new(
         ServiceAccountImpersonationGrant::new(account, [SCOPE]).with_delegates(delegates),
     );
-    granter.grant_credential(context, own, None).await.with_context(|| format!("cannot impersonate {account}"))
+    // The granter insists on an expiry, which a token from the settings does not come with.
+    let own = own.token().context(NO_TOKEN)?;
+    let expires = own.expires_at().unwrap_or_else(|| reqsign::time::Timestamp::now() + Duration::from_secs(600));
+    let own = Credential::with_token(Token::new(own.access_token(), Some(expires)));
+    granter.grant_credential(context, &own, None).await.with_context(|| format!("cannot impersonate {account}"))
 }
 
 #[cfg(test)]
