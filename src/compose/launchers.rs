@@ -56,7 +56,7 @@ pub struct Launcher(usize);
 impl Launcher {
     /// In the composed root.
     pub fn local_name(self) -> String {
-        format!("p{}", self.0)
+        format!("tfcompose{}", self.0)
     }
 
     pub fn host(self) -> String {

@@ -30,10 +30,13 @@ struct Configuration {
     body: String,
 }
 
-#[derive(Default)]
 pub struct RootProviders {
     pub launchers: Launchers,
     lifted: IndexMap<Configuration, (Origin, Vec<MemberId>)>,
+    /// For an import, OpenTofu installs the provider that the target's type implies in the root, and
+    /// then uses the target's own. So these names are given to one that needs no installing, after
+    /// which it lets no default configuration be passed down under them.
+    placeholders: BTreeSet<String>,
 }
 
 /// What one member's copy needs to know about providers.
@@ -49,6 +52,10 @@ pub struct MemberProviders {
 }
 
 impl RootProviders {
+    pub fn new(placeholders: BTreeSet<String>) -> Self {
+        Self { launchers: Launchers::default(), lifted: IndexMap::new(), placeholders }
+    }
+
     pub fn add(&mut self, id: MemberId, member: &Member, packages: &Packages) -> MemberProviders {
         let launchers: BTreeMap<_, _> =
             packages.iter().map(|(source, package)| (source, self.launchers.assign(member, package))).collect();
@@ -79,7 +86,7 @@ impl RootProviders {
                     moved.insert(block.key.to_owned());
                     continue;
                 }
-                Some(body) => {
+                Some(body) if !self.placeholders.contains(name) => {
                     let entry = self.lifted.entry(Configuration { launcher, alias: alias.clone(), body });
                     let lifted = format!("c{}", entry.index());
                     entry.or_insert_with(|| (block.base().origin(), Vec::new())).1.push(id);
@@ -88,13 +95,14 @@ impl RootProviders {
                     requirement.aliases.extend(alias.is_some().then(|| name.to_owned()));
                     Some(lifted)
                 }
-                None => {
+                _ => {
                     passed.remove(name);
                     None
                 }
             };
             map.blocks.push(ProviderBlock { source: self.launchers.source(launcher), alias, lifted });
         }
+        passed.retain(|name, _| !self.placeholders.contains(name));
         MemberProviders { requirements, sources, moved, passed, map }
     }
 
@@ -103,7 +111,8 @@ impl RootProviders {
         let entry = |(launcher, _): (Launcher, _)| {
             format!("{} = {{ source = {} }}\n", launcher.local_name(), quote(&self.launchers.source(launcher)))
         };
-        self.launchers.all().map(entry).collect()
+        let placeholder = |name: &String| format!("{name} = {{ source = \"terraform.io/builtin/terraform\" }}\n");
+        self.launchers.all().map(entry).chain(self.placeholders.iter().map(placeholder)).collect()
     }
 
     /// Each shared configuration: its alias, its block, and the members that use it.

@@ -60,7 +60,8 @@ impl Composer<'_> {
             private::write(&root.join(&name), &file.text)
                 .map(|()| drop(source_map.files.insert(name, (owners, file.origins))))
         };
-        let (mut providers, mut maps, mut ways) = (RootProviders::default(), BTreeMap::new(), Vec::new());
+        let (mut providers, mut maps, mut ways) =
+            (RootProviders::new(self.implied_by_imports(recipe)), BTreeMap::new(), Vec::new());
         let mut stand_ins = BTreeMap::new();
         let exposed = self.exposed_to_create_first(recipe);
         for (&id, role) in recipe {
@@ -80,10 +81,8 @@ impl Composer<'_> {
         for (alias, block, members) in providers.blocks() {
             write(format!("{alias}.tf"), block, members)?;
         }
-        let settings = format!(
-            "terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n",
-            providers.required() + &self.import_placeholders(recipe)
-        );
+        let settings =
+            format!("terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n", providers.required());
         let mut main = Generated::default();
         main.push(&settings, None);
         write("main.tf".into(), main, Vec::new())?;
@@ -101,20 +100,14 @@ impl Composer<'_> {
         Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map })
     }
 
-    /// For an import, OpenTofu installs whatever provider the target's type implies in the root,
-    /// and then uses the target's own. These entries point it at one that needs no installing.
-    fn import_placeholders(&self, recipe: &Recipe) -> String {
-        let imports = recipe
-            .keys()
-            .flat_map(|id| self.estate[*id].tree.root().blocks())
-            .filter(|block| block.item.kind == "import");
-        let implied = imports.filter_map(|block| {
+    /// The provider names that the targets of imports imply, where that matters.
+    fn implied_by_imports(&self, recipe: &Recipe) -> BTreeSet<String> {
+        let blocks = recipe.keys().flat_map(|id| self.estate[*id].tree.root().blocks());
+        let implied = blocks.filter(|block| block.item.kind == "import").filter_map(|block| {
             let target = address::without_keys(block.attribute("to")?.text());
             Some(target.rsplit('.').nth(1)?.split('_').next()?.trim().to_owned())
         });
-        let entry = |name: String| format!("{name} = {{ source = \"terraform.io/builtin/terraform\" }}\n");
-        let is_needed = |name: &String| self.tool.flavor == Flavor::Tofu && name != "terraform";
-        implied.filter(is_needed).collect::<BTreeSet<_>>().into_iter().map(entry).collect()
+        implied.filter(|name| self.tool.flavor == Flavor::Tofu && name != "terraform").collect()
     }
 
     fn member_files(

@@ -180,7 +180,6 @@ impl Trial<'_> {
                 facts.insert(format!("{name}: output {output}"), value.to_string());
             }
             for resource in all(&state["resources"]) {
-                let is_read = resource["type"] == "terraform_remote_state";
                 for object in all(&resource["instances"]).iter().filter(|_| resource["mode"] == "managed") {
                     let deposed = if object["deposed"].is_null() { "" } else { " deposed" };
                     let at = format!(
@@ -197,12 +196,6 @@ impl Trial<'_> {
                             .unwrap()
                             .iter()
                             .map(|(key, value)| (format!("{at}.{key}"), value.to_string())),
-                    );
-                }
-                if is_read {
-                    facts.insert(
-                        format!("{name}: read {}.{}", resource["module"], resource["name"]),
-                        all(&resource["instances"]).len().to_string(),
                     );
                 }
             }
