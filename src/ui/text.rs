@@ -87,14 +87,23 @@ pub fn spread(left: Styled, right: Styled, width: usize) -> Styled {
     }
 }
 
+/// Stands for a space that `wrap` does not break at. A noncharacter, so no text has it.
+const GLUE: char = '\u{fdd0}';
+
+/// A short span, such as `(known after apply)`, stays on one line.
+fn glued<'a>(piece: &'a Span) -> impl Iterator<Item = (char, Style)> + 'a {
+    let text = &*piece.content;
+    let inner = if text.len() <= 24 { text.len() - text.trim_start().len()..text.trim_end().len() } else { 0..0 };
+    text.char_indices().map(move |(at, c)| (if c == ' ' && inner.contains(&at) { GLUE } else { c }, piece.style))
+}
+
 /// Breaks at spaces where it can, and indents the lines after the first by `hang`. Loses no text.
 pub fn wrap(line: Styled, width: usize, hang: usize) -> Vec<Styled> {
     if line.width() <= width {
         return vec![line];
     }
     let hang = hang.min(width / 2);
-    let chars: Vec<(char, Style)> =
-        line.spans.iter().flat_map(|piece| piece.content.chars().map(|c| (c, piece.style))).collect();
+    let chars: Vec<(char, Style)> = line.spans.iter().flat_map(glued).collect();
     let mut rest = chars.as_slice();
     let mut lines = Vec::new();
     while !rest.is_empty() {
@@ -106,7 +115,8 @@ pub fn wrap(line: Styled, width: usize, hang: usize) -> Vec<Styled> {
             _ => (most, most),
         };
         let runs = rest[..end].chunk_by(|a, b| a.1 == b.1);
-        let spans = runs.map(|run| span(run.iter().map(|(c, _)| c).collect::<String>(), run[0].1));
+        let spans = runs
+            .map(|run| span(run.iter().map(|&(c, _)| if c == GLUE { ' ' } else { c }).collect::<String>(), run[0].1));
         lines.push([gap(indent)].into_iter().chain(spans).collect::<Vec<_>>().into());
         rest = &rest[next..];
     }

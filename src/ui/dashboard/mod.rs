@@ -178,7 +178,9 @@ impl Dashboard {
             Event::Notice { kind: NoticeKind::Info, text } => self.inform(text),
             Event::Notice { kind: NoticeKind::Error, text } => self.complain(text),
             Event::Finished(report) => {
-                self.effects.push(Effect::Bell);
+                if !self.quitting || self.run.applying_since.is_some() {
+                    self.effects.push(Effect::Bell);
+                }
                 if self.screen == Screen::Apply && self.view.tab == Tab::Log {
                     self.view.tab = Tab::Result;
                 }
@@ -239,7 +241,7 @@ impl Dashboard {
         match input {
             TerminalEvent::Key(key) if key.kind == KeyEventKind::Press => self.on_key(key, read_at),
             TerminalEvent::Paste(text) => self.overlay.iter_mut().for_each(|overlay| overlay.paste(&text)),
-            TerminalEvent::Mouse(mouse) if self.overlay.is_none() => self.on_mouse(mouse),
+            TerminalEvent::Mouse(mouse) => self.on_mouse(mouse),
             _ => {}
         }
         if let Some(Overlay::Search(field)) = &self.overlay {

@@ -10,7 +10,7 @@ use crate::{
     plan::OutputRef,
     ui::{
         detail::{Entry, Tab, View},
-        keys::{Direction, Motion, Pane},
+        keys::{Action, Direction, Motion, Pane},
         model::{Filter, Item, Member, Part, Scope, Standing},
         overlay::{Field, Overlay},
         panes::{graph::Graph, inside},
@@ -253,21 +253,23 @@ impl Dashboard {
         let at = Position::new(mouse.column, mouse.row);
         let panes = [(layout.members, Pane::Members), (layout.detail, Pane::Detail), (layout.locks, Pane::Locks)];
         let pane = panes.into_iter().find(|(area, _)| area.contains(at)).map(|(_, pane)| pane);
-        let motion = if mouse.kind == MouseEventKind::ScrollDown { Motion::Down } else { Motion::Up };
-        match (mouse.kind, pane) {
-            (MouseEventKind::ScrollDown | MouseEventKind::ScrollUp, Some(Pane::Detail)) => {
-                self.detail.scroll(WHEEL_ROWS * motion.distance(1), &self.run);
-            }
-            (MouseEventKind::ScrollDown | MouseEventKind::ScrollUp, Some(pane)) => self.travel_list(pane, motion),
-            (MouseEventKind::ScrollDown | MouseEventKind::ScrollUp, None) if self.graph.is_some() => {
-                self.travel(motion)
-            }
-            (MouseEventKind::Down(MouseButton::Left), Some(pane)) => self.click(pane, at),
-            (MouseEventKind::Down(MouseButton::Left), None) => {
+        let wheel = match mouse.kind {
+            MouseEventKind::ScrollDown => Some(Motion::Down),
+            MouseEventKind::ScrollUp => Some(Motion::Up),
+            MouseEventKind::Down(MouseButton::Left) => None,
+            _ => return,
+        };
+        match (&mut self.overlay, wheel, pane) {
+            (Some(overlay), Some(motion), _) => _ = overlay.act(Action::Move(motion), &self.options, layout.body),
+            (Some(_), None, _) => {}
+            (None, Some(motion), Some(Pane::Detail)) => self.detail.scroll(WHEEL_ROWS * motion.distance(1), &self.run),
+            (None, Some(motion), Some(pane)) => self.travel_list(pane, motion),
+            (None, Some(motion), None) => self.travel(motion),
+            (None, None, Some(pane)) => self.click(pane, at),
+            (None, None, None) => {
                 let clicked = self.graph.as_ref().and_then(|graph| graph.member_at(inside(layout.body), at.x, at.y));
                 self.view.scope = clicked.map_or(self.view.scope, Scope::Member);
             }
-            _ => {}
         }
     }
 

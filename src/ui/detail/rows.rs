@@ -125,7 +125,7 @@ impl Writer<'_> {
         self.wrapped(vec![gap(2 * INDENT), span(text, style)].into(), 2 * INDENT);
     }
 
-    /// An address that had to be shortened follows in full once the entry is open.
+    /// An address that had to be shortened follows in full once the entry is open, and always if it is destroyed.
     fn title(&mut self, mark: Mark, owner: String, address: &str, aside: Styled) {
         let owner = shorten(&owner, self.look.width / 3);
         let lead: Styled = vec![self.fold.sign(), mark.sign(), gap(1), span(owner, PLAIN)].into();
@@ -133,7 +133,7 @@ impl Writer<'_> {
         let whole = shown == address;
         let style = if self.fold == Fold::Open { STRONG } else { PLAIN };
         self.row(spread(join([lead, styled(shown, style)]), aside, self.look.width));
-        if !whole && self.fold == Fold::Open {
+        if !whole && (self.fold == Fold::Open || mark.style == ALARM) {
             self.remark(address, FAINT);
         }
     }
@@ -197,7 +197,11 @@ impl Writer<'_> {
     }
 
     fn output(&mut self, output: &OutputChange) {
-        self.value(signs::action(output.action), &output.name, &output.values.diff(self.look.unchanged));
+        self.value(
+            signs::action(output.action),
+            &format!("output.{}", output.name),
+            &output.values.diff(self.look.unchanged),
+        );
         if !output.read_by.is_empty() {
             self.remark(format!("read by {}", some_of(output.read_by.iter().map(|name| &**name), 8)), LATER);
         }

@@ -63,15 +63,16 @@ impl Drawing {
             sources.sort_by_key(|slot| std::cmp::Reverse(previous[slot]));
             sources.dedup();
             let gutter = drawing.width;
-            let x = if sources.is_empty() { gutter } else { gutter + sources.len() + 3 };
+            let pitch = if sources.len() <= 3 { 2 } else { 1 };
+            let x = if sources.is_empty() { gutter } else { gutter + pitch * sources.len() + 3 };
             for (track, source) in sources.iter().enumerate() {
-                let xs = [if source.is_box() { gutter } else { previous_x }, gutter + 1 + track, x - 1];
+                let xs = [if source.is_box() { gutter } else { previous_x }, gutter + 1 + pitch * track, x - 1];
                 for (&to, _) in column.iter().filter(|(_, feeders)| feeders.contains(source)) {
                     drawing.edges.push(Edge { upstream: source.member(), to, xs, ys: [previous[source], rows[&to]] });
                 }
             }
             let boxes = || rows.iter().filter(|(slot, _)| slot.is_box()).map(|(slot, y)| (slot.member(), *y));
-            let width = boxes().map(|(at, _)| run.members[at].name().width()).max().unwrap_or(0).clamp(7, 28) + 6;
+            let width = boxes().map(|(at, _)| run.members[at].name().width()).max().unwrap_or(0).clamp(8, 28) + 6;
             for (member, y) in boxes() {
                 drawing.nodes[member] = Node { x, y, width, column: number };
             }

@@ -90,14 +90,20 @@ impl Graph {
         let columns = self.across.first..self.across.first + usize::from(area.width);
         let rows = self.down.first..self.down.first + usize::from(area.height);
         let mut canvas = Canvas { area, columns, rows, buffer };
-        canvas.wires(edges.iter(), FAINT);
+        let wires = canvas.wires(edges.iter());
+        for (&(x, y), symbol) in &wires {
+            canvas.put(x, y, symbol, FAINT);
+        }
         if let Scope::Member(selected) = scene.scope {
             let upstreams = &scene.run.members[selected].upstreams;
             let leads_here = |edge: &Edge| match edge.to {
                 Slot::Box(reader) => reader == selected,
                 Slot::Passing(up) => upstreams.contains(&up) && edge.xs[2] + 1 < nodes[selected].x,
             };
-            canvas.wires(edges.iter().filter(|edge| edge.upstream == selected || leads_here(edge)), KEY);
+            let lit = canvas.wires(edges.iter().filter(|edge| edge.upstream == selected || leads_here(edge)));
+            for (x, y) in lit.into_keys() {
+                canvas.put(x, y, wires[&(x, y)], KEY);
+            }
         }
         for (member, node) in nodes.iter().enumerate() {
             if canvas.overlaps(node) {
@@ -168,8 +174,8 @@ impl Canvas<'_> {
     }
 
     /// Lines join only at the corners of a track; elsewhere the track passes over them.
-    fn wires<'e>(&mut self, edges: impl Iterator<Item = &'e Edge>, style: Style) {
-        let (columns, rows) = (self.columns.clone(), self.rows.clone());
+    fn wires<'e>(&self, edges: impl Iterator<Item = &'e Edge>) -> BTreeMap<(usize, usize), &'static str> {
+        let Self { columns, rows, .. } = self;
         let mut strokes: BTreeMap<(usize, usize), u8> = BTreeMap::new();
         let mut tracks: BTreeMap<(usize, usize), u8> = BTreeMap::new();
         let mut arrows = Vec::new();
@@ -192,7 +198,7 @@ impl Canvas<'_> {
             let below = strokes.entry(cell).or_default();
             *below = if sides & (LEFT | RIGHT) == 0 { sides } else { sides | *below };
         }
-        strokes.into_iter().for_each(|((x, y), sides)| self.put(x, y, STROKES[usize::from(sides)], style));
-        arrows.into_iter().for_each(|(x, y)| self.put(x, y, "▸", style));
+        let strokes = strokes.into_iter().map(|(cell, sides)| (cell, STROKES[usize::from(sides)]));
+        strokes.chain(arrows.into_iter().map(|cell| (cell, "▸"))).collect()
     }
 }
