@@ -36,7 +36,8 @@ impl Dashboard {
             self.roster.settle(&self.run, self.view.scope, height.into());
         }
         let layout = self.layout();
-        if let Scope::Member(index) = self.view.scope {
+        let held = || self.run.members.iter().position(|member| member.held_lock().is_some());
+        if let Some(index) = self.view.scope.member().or_else(held) {
             self.locks.follow(index, inside(layout.locks).height.into(), self.run.members.len());
         }
         if let Some(graph) = &mut self.graph {

@@ -55,7 +55,11 @@ impl Dashboard {
             Layout { members, detail, ..frame }
         } else {
             let width = cells(members::name_width(&self.run) + 27).clamp(30, (body.width / 5 * 2).max(30));
-            let for_locks = count.saturating_add(2).max(3).min(body.height / 5 * 2 + 1);
+            let for_locks = match count.saturating_add(2).max(3) {
+                all if all <= body.height / 5 * 2 + 1 => all,
+                all if self.focus == Pane::Locks => all.min(body.height / 5 * 3),
+                _ => (body.height / 4).max(4),
+            };
             let (members, locks) = split_off(Rect { width, ..body }, for_locks);
             Layout { members, locks, detail: Rect { x: body.x + width, width: body.width - width, ..body }, ..frame }
         }

@@ -198,6 +198,7 @@ impl Dashboard {
     /// After the run has forgotten its members, so must everything that points at one.
     fn start_over(&mut self) {
         self.show(Screen::Review, Tab::Plan);
+        self.locks = Window::default();
         self.graph = self.graph.take().map(|_| Graph::new(&self.run));
         self.overlay.take_if(|overlay| matches!(overlay, Overlay::Approve(_)));
         self.plan_shown = None;

@@ -82,7 +82,9 @@ impl Dashboard {
         }
         // The engine waits out a lock when it has time to, and takes over one that guards a kept state.
         let blocks = |member: &&Member| {
-            member.plan.is_some() && !member.guards_kept_state() && self.planned.lock_timeout.is_zero()
+            member.plan.as_ref().is_some_and(|plan| plan.deferred.is_none())
+                && !member.guards_kept_state()
+                && self.planned.lock_timeout.is_zero()
         };
         let (member, held) =
             self.run.members.iter().filter(blocks).find_map(|member| Some((member, member.held_lock()?)))?;

@@ -5,7 +5,7 @@ use crate::{
     plan::text::{counted, one_line},
     run::{Outcome, Report, Stage, StateFate},
     ui::{
-        detail::{Entry, Tab},
+        detail::Entry,
         keys::{Action, Direction, Motion, Pane},
         model::{Member, Phase, Standing},
         overlay::{Hint, Overlay},
@@ -86,10 +86,14 @@ impl Dashboard {
         let changing = self.run.members.iter().filter(|member| member.changing);
         let seen = changing.clone().filter(|member| member.seen).count();
         let seen = styled(format!(" Looked at {seen} of {} with changes.", counted(changing.count(), "member")), FAINT);
-        match destroyed {
-            0 => join([success("Nothing is destroyed."), seen]),
-            _ => join([warning(format!("Destroys {}.", counted(destroyed, "object"))), seen]),
-        }
+        let round = self.run.round;
+        let lead = match (destroyed, self.run.has_rounds()) {
+            (0, false) => success("Nothing is destroyed."),
+            (0, true) => success(format!("Round {round} destroys nothing.")),
+            (_, false) => warning(format!("Destroys {}.", counted(destroyed, "object"))),
+            (_, true) => warning(format!("Round {round} destroys {}.", counted(destroyed, "object"))),
+        };
+        join([lead, seen])
     }
 
     fn final_standing(&self, report: &Report) -> Styled {
@@ -154,10 +158,7 @@ impl Dashboard {
         offer(self.focus == Pane::Members || self.graph.is_some(), Hint::of(Open));
         offer(on_change, Hint(Open, "fold"));
         offer(self.focus == Pane::Locks, Hint::of(RefreshLocks));
-        offer(
-            self.shows_progress(),
-            Hint(CycleTab(Direction::Forward), if self.view.tab == Tab::Log { "result" } else { "tab" }),
-        );
+        offer(self.shows_progress(), Hint(CycleTab(Direction::Forward), self.view.tab.next(Direction::Forward).word()));
         offer(reviewing, Hint::of(Search));
         offer(self.graph.is_none() && !on_change, Hint::of(Graph));
         for action in [CopyAddress, Edit, Target, Replace] {

@@ -48,13 +48,13 @@ impl Tab {
         Self::CHOICES[(at + step) % Self::CHOICES.len()]
     }
 
-    fn title(self) -> &'static str {
+    pub fn word(self) -> &'static str {
         match self {
-            Self::Plan => "Plan",
-            Self::Log => "Log",
-            Self::Result => "Result",
-            Self::State => "State",
-            Self::Lock => "Lock",
+            Self::Plan => "plan",
+            Self::Log => "log",
+            Self::Result => "result",
+            Self::State => "state",
+            Self::Lock => "lock",
         }
     }
 }
@@ -295,7 +295,8 @@ impl Detail {
     pub fn draw(&self, panel: Panel, scene: &Scene, buffer: &mut Buffer) {
         let Some((view, _)) = &self.built else { return };
         let name = view.scope.member().map_or("all members", |index| scene.run.members[index].name());
-        let panel = panel.titled(format!("2 {}: {name}", view.tab.title())).aside(tabs(view.tab));
+        let (initial, rest) = view.tab.word().split_at(1);
+        let panel = panel.titled(format!("2 {}{rest}: {name}", initial.to_uppercase())).aside(tabs(view.tab));
         if view.tab == Tab::Log {
             let inner = panel.foot(styled(self.log.mode(), FAINT)).draw(buffer);
             return self.log.draw(scene, view.scope, inner, buffer);
@@ -324,6 +325,6 @@ impl Detail {
 }
 
 fn tabs(current: Tab) -> Styled {
-    let name = |tab: Tab| span(tab.title().to_lowercase(), if tab == current { STRONG } else { FAINT });
+    let name = |tab: Tab| span(tab.word(), if tab == current { STRONG } else { FAINT });
     Tab::CHOICES.into_iter().flat_map(|tab| [gap(1), name(tab)]).skip(1).collect::<Vec<_>>().into()
 }

@@ -129,7 +129,8 @@ impl Outline {
             Motion::PageDown | Motion::PageUp => self.scroll(distance, run),
             Motion::Down | Motion::Up => {
                 self.cursor = self.walk(self.cursor, distance, run).0;
-                if matches!(self.current(), Some(Entry::Gap)) {
+                self.length(self.cursor.entry, run);
+                if self.current_row().is_some_and(|row| row.line.width() == 0) {
                     self.cursor = self.walk(self.cursor, distance, run).0;
                 }
             }

@@ -2,14 +2,14 @@
 
 use jiff::Timestamp;
 
-use super::{Entry, Naming, Page, View};
+use super::{Entry, Heading, Naming, Page, View};
 use crate::{
     plan::text::{counted, one_line},
     ui::{
         keys::Action,
         model::{Member, Part, Phase, Run, Said, Scope, Standing, is_error},
         signs,
-        text::{gap, join, some_of, span, styled},
+        text::{join, some_of, span, styled},
         theme::{ALARM, CAUTION, FAINT, FOCUS, GOOD, LATER, PLAIN, STRONG},
     },
 };
@@ -61,9 +61,15 @@ fn progress(page: &mut Page, run: &Run, scope: Scope, now: Timestamp) {
     let Phase::Planning(stage) = run.phase else { return };
     page.note(signs::spinner(now), FOCUS, signs::activity(stage));
     page.gap();
-    for (_, member) in run.in_scope(scope).filter(|(_, member)| member.standing() == Standing::Planning) {
-        let refreshed = member.refreshed.map(|(done, total)| format!("  {done} of {total} objects refreshed"));
-        page.hanging(vec![gap(2), span(member.name(), PLAIN), span(refreshed.unwrap_or_default(), FAINT)].into(), 4);
+    let members = run.in_scope(scope).map(|(_, member)| member);
+    let refreshes = members.clone().filter_map(|member| member.refreshed);
+    let (done, total) = refreshes.fold((0, 0), |sum, (done, total)| (sum.0 + done, sum.1 + total));
+    if total > 0 {
+        page.note(" ", PLAIN, format!("{done} of {} refreshed", counted(total, "object")));
+    }
+    let busy: Vec<&str> = members.filter(|member| member.standing() == Standing::Planning).map(Member::name).collect();
+    if !busy.is_empty() {
+        page.hanging(styled(format!("  Waiting for {}", some_of(busy, 8)), FAINT), 2);
     }
 }
 
@@ -102,9 +108,10 @@ fn all_members(page: &mut Page, run: &Run, view: &View) {
 fn remarks(member: &Member) -> Page {
     let mut page = Page::default();
     if let Some(deferral) = member.deferral() {
+        let forecast = if signs::changes(member).width() > 0 { " This is a forecast." } else { "" };
         let join =
             if deferral.can_join { format!(" Press {} to let it in.", Action::LetIn.key()) } else { String::new() };
-        page.note("»", LATER, format!("Waits for a later round: {}. This is a forecast.{join}", deferral.reason));
+        page.note("»", LATER, format!("Waits for a later round: {}.{forecast}{join}", deferral.reason));
     }
     if let Some(reason) = member.plan.as_ref().and_then(|plan| plan.provisional.as_ref()) {
         page.note("»", LATER, format!("Will be planned again: {reason}."));
@@ -129,6 +136,7 @@ fn one_member(page: &mut Page, run: &Run, index: usize, view: &View) {
     let changes = run.changes_in(view.scope);
     let mut part = Part::Resource;
     for change in changes.iter().filter(|change| view.filter.admits(change)) {
+        let after_outputs = part == Part::Output;
         if std::mem::replace(&mut part, change.part) != part {
             let title = match part {
                 Part::Resource => "Resources",
@@ -136,7 +144,15 @@ fn one_member(page: &mut Page, run: &Run, index: usize, view: &View) {
                 Part::Output => "Outputs",
                 Part::Drift => "Changed outside the configuration",
             };
-            page.section(title, STRONG);
+            if after_outputs {
+                page.gap();
+            }
+            // An open resource ends in an empty row already.
+            page.0.push(Entry::Heading(Box::new(Heading {
+                title: styled(title, STRONG),
+                aside: "".into(),
+                member: None,
+            })));
         }
         page.0.push(Entry::Change(change.clone(), Naming::Bare));
     }

@@ -194,16 +194,21 @@ impl Writer<'_> {
             self.remark(format!("imports {id}"), FOCUS);
         }
         self.diff(&lines, &resource.reads);
+        self.row(Styled::default());
     }
 
     fn output(&mut self, output: &OutputChange) {
-        self.value(
-            signs::action(output.action),
-            &format!("output.{}", output.name),
-            &output.values.diff(self.look.unchanged),
-        );
+        let (mark, name) = (signs::action(output.action), format!("output.{}", output.name));
+        let readers = |most| match output.read_by.as_slice() {
+            [] => String::new(),
+            names => format!("read by {}", some_of(names.iter().map(|name| &**name), most)),
+        };
+        if self.fold == Fold::Closed {
+            return self.title(mark, String::new(), &name, styled(shorten(&readers(2), self.look.width / 2), LATER));
+        }
+        self.value(mark, &name, &output.values.diff(self.look.unchanged));
         if !output.read_by.is_empty() {
-            self.remark(format!("read by {}", some_of(output.read_by.iter().map(|name| &**name), 8)), LATER);
+            self.remark(readers(8), LATER);
         }
     }
 

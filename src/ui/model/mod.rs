@@ -164,6 +164,11 @@ impl Run {
         }
     }
 
+    /// Whether this round is one of several.
+    pub fn has_rounds(&self) -> bool {
+        self.round > 1 || self.members.iter().any(|member| member.deferral().is_some())
+    }
+
     pub fn is_applying(&self) -> bool {
         matches!(self.phase, Phase::Applying(_))
     }

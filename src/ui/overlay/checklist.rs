@@ -135,7 +135,7 @@ impl Checklist {
         options.selection = match names.len() == self.items.len() {
             true => Selection::default(),
             false => {
-                let patterns = names.iter().map(|name| globset::escape(name)).collect();
+                let patterns = names.iter().map(|name| name.to_string()).collect();
                 Selection { patterns, only: true, ..Selection::default() }
             }
         };

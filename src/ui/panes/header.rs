@@ -50,6 +50,7 @@ fn steps(run: &Run) -> (Vec<Styled>, usize) {
         Phase::Applying(_) => (2, None),
         Phase::Finished(report) => match report.outcome {
             Outcome::Unwritten => (3, Some(span("✗", ALARM))),
+            Outcome::Failed if run.plan.as_ref().is_some_and(|plan| plan.has_errors()) => (0, Some(span("✗", ALARM))),
             Outcome::Failed | Outcome::Interrupted => (if applied { 2 } else { 0 }, Some(span("✗", ALARM))),
             _ => (if applied { 3 } else { 0 }, Some(span("✓", GOOD))),
         },
@@ -68,7 +69,7 @@ fn badges(run: &Run, options: &Options, read_only: bool) -> Vec<Styled> {
     let badges = [
         (mode == Mode::Destroy).then(|| styled("DESTROY", ALARM)),
         (mode == Mode::RefreshOnly).then(|| styled("refresh-only", LATER)),
-        (run.round > 1 && run.finished_at.is_none()).then(|| styled(format!("round {}", run.round), LATER)),
+        (run.has_rounds() && run.finished_at.is_none()).then(|| styled(format!("round {}", run.round), LATER)),
         (!options.refresh).then(|| styled("no-refresh", LATER)),
         (!options.targets.is_empty() || !options.excludes.is_empty()).then(|| styled("targeted", LATER)),
         read_only.then(|| styled("read-only", LATER)),

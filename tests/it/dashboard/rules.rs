@@ -99,6 +99,7 @@ fn approval_is_offered_exactly_when_it_can_be_given() {
     assert!(replay.hear([stage(Stage::Review)]).offers_approval());
     assert!(!replay.press("nx").offers_approval(), "a mark that the plan does not reflect");
     assert!(replay.press("x").offers_approval());
+    assert!(replay.hear([shop::held("dns", "1", "ci")]).offers_approval(), "a deferred member is not locked");
     assert!(!replay.hear([shop::held("app", "1", "ci")]).offers_approval());
     assert!(replay.press("ay").commands().is_empty());
 }

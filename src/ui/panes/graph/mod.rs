@@ -8,7 +8,7 @@ use layout::{Drawing, Edge, Node, Slot};
 use ratatui::{buffer::Buffer, layout::Rect, style::Style};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Panel, Scene, Window, cells, draw_lines, inset, members::relations, split_off};
+use super::{Panel, Scene, Window, cells, draw_lines, inset, inside, members::relations, split_off};
 use crate::ui::{
     keys::Direction,
     model::{Run, Scope, Standing},
@@ -84,11 +84,20 @@ impl Graph {
     }
 
     pub fn draw(&self, panel: Panel, scene: &Scene, buffer: &mut Buffer) {
-        let inner = panel.titled("Graph").aside(styled("upstreams → readers", FAINT)).draw(buffer);
-        let Drawing { nodes, edges, .. } = &self.drawing;
+        let inner = inside(panel.area);
+        let Drawing { nodes, edges, width, height } = &self.drawing;
         let area = self.canvas(inner);
         let columns = self.across.first..self.across.first + usize::from(area.width);
         let rows = self.down.first..self.down.first + usize::from(area.height);
+        let beyond = [
+            (columns.start > 0, "← "),
+            (rows.start > 0, "↑ "),
+            (rows.end < *height, "↓ "),
+            (columns.end < *width, "→ "),
+        ];
+        let arrows: String = beyond.iter().filter(|(more, _)| *more).map(|(_, arrow)| *arrow).collect();
+        let foot = styled(if arrows.is_empty() { arrows } else { arrows + "more" }, PLAIN);
+        panel.titled("Graph").aside(styled("upstreams → readers", FAINT)).foot(foot).draw(buffer);
         let mut canvas = Canvas { area, columns, rows, buffer };
         let wires = canvas.wires(edges.iter());
         for (&(x, y), symbol) in &wires {
