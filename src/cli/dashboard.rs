@@ -51,6 +51,7 @@ async fn show(options: Options, screen: &Screen, saved: Option<PathBuf>, console
     let _log = logging::start(&options.dir);
     let estate = options.dir.clone();
     let report = ui::run(options, Settings { read_only: screen.read_only, saved, mouse: !screen.no_mouse }).await?;
+    logging::record(&report);
     console.err.print(&render::summary(&report, &estate));
     // Looking at a plan and leaving is what the dashboard is for.
     if report.outcome == Outcome::Declined && report.failure.is_none() { Ok(Exit::Done) } else { exit::of_run(&report) }

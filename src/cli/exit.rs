@@ -54,6 +54,16 @@ impl Error {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    /// Leaves out a closing explanation that is on the screen already.
+    pub fn without_repeating(mut self, printed: &[String]) -> Self {
+        if let Some((first_line, rest)) = self.message.split_once('\n')
+            && printed.iter().any(|text| text == rest)
+        {
+            self.message.truncate(first_line.len());
+        }
+        self
+    }
+
     /// What a command that was asked for JSON prints in place of its document.
     pub fn json(&self) -> Value {
         let failure = self.failure.as_deref();

@@ -22,6 +22,11 @@ pub fn start(estate: &Path) -> WorkerGuard {
     guard
 }
 
+pub fn record(report: &run::Report) {
+    let failure = report.failure.as_ref().map(ToString::to_string);
+    tracing::info!(run = report.run, outcome = ?report.outcome, failure, "ended");
+}
+
 /// Holds lines back until a run has made `.tfcompose/`, so that a command in the wrong directory
 /// leaves nothing there.
 struct LazyFile {

@@ -1,6 +1,6 @@
 //! Text that cannot act on a terminal.
 
-use std::{borrow::Cow, fmt::Write, ops::Range, sync::LazyLock};
+use std::{borrow::Cow, fmt::Write, ops::Range, sync::LazyLock, time::Duration};
 
 use regex::Regex;
 
@@ -75,6 +75,16 @@ pub fn quote(text: &str) -> String {
 /// Such as "1 member" or "3 members".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// Such as "45s" or "3m 07s".
+pub fn elapsed(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
 }
 
 #[cfg(test)]

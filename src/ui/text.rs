@@ -134,12 +134,7 @@ pub fn some_of<T: AsRef<str>>(names: impl IntoIterator<Item = T>, most: usize) -
 }
 
 pub fn elapsed(from: Timestamp, to: Timestamp) -> String {
-    match to.duration_since(from).as_secs().max(0) {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m {:02}s", seconds / 60, seconds % 60),
-        seconds @ ..86_400 => format!("{}h {:02}m", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
-    }
+    crate::plan::text::elapsed(to.duration_since(from).try_into().unwrap_or_default())
 }
 
 /// To the minute, so that an idle screen need not tick.

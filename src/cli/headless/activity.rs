@@ -26,7 +26,7 @@ pub struct Work {
     pub done: usize,
     pub total: usize,
     pub in_flight: HashMap<(String, Step), Instant>,
-    pub applying: bool,
+    pub status: Option<Status>,
 }
 
 impl Work {
@@ -59,6 +59,18 @@ impl Activity {
         }
     }
 
+    /// Whether the event tells only what is known already, from an earlier one or from the plan.
+    pub fn is_repeated_by(&self, event: &Event) -> bool {
+        match event {
+            Event::Stage { stage, .. } => *stage == self.stage,
+            Event::Status { member, status } => {
+                self.stage == Stage::Plan
+                    || self.members.get(member).is_some_and(|work| work.status.as_ref() == Some(status))
+            }
+            _ => false,
+        }
+    }
+
     /// Answers how long the operation took that this event ends.
     pub fn note(&mut self, event: &Event) -> Option<Duration> {
         match event {
@@ -76,7 +88,7 @@ impl Activity {
             }
             Event::Status { member, status } => {
                 let work = self.members.get_mut(member)?;
-                work.applying = *status == Status::Applying;
+                work.status = Some(status.clone());
                 if *status == Status::Applied {
                     work.done = work.total;
                 }

@@ -3,7 +3,7 @@
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::{activity::Activity, narration::doing};
-use crate::{cli::render::elapsed, plan::text::one_line};
+use crate::{cli::render::elapsed, plan::text::one_line, run::Status};
 
 const MOST_MEMBERS: usize = 12;
 
@@ -28,7 +28,10 @@ impl Bars {
 
     /// A bar for each member at work, and one for the whole stage.
     pub fn draw(&mut self, activity: &Activity) {
-        let at_work = activity.members.iter().filter(|(_, work)| work.applying || !work.in_flight.is_empty());
+        let at_work = activity
+            .members
+            .iter()
+            .filter(|(_, work)| work.status == Some(Status::Applying) || !work.in_flight.is_empty());
         let members = at_work.take(MOST_MEMBERS).map(|(name, work)| {
             let now = match work.operations().as_slice() {
                 [] => String::new(),

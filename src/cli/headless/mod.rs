@@ -12,7 +12,7 @@ use self::watch::{Style, Watched, watch};
 use super::{
     args::{self, Global},
     console::Console,
-    exit::{self, Ended, Error, Exit},
+    exit::{Ended, Error, Exit},
     options::{absolute, file_to_write},
     render::{self, command_line, json, markdown},
 };
@@ -28,8 +28,7 @@ pub async fn plan(args: args::Plan, global: &Global, console: &Console) -> Ended
         out: args.out.as_deref().map(file_to_write).transpose()?,
         plan_json: args.plan_json.as_deref().map(absolute).transpose()?,
     };
-    let Watched { report, plan } = watch(options, purpose, Style::Text, console).await?;
-    let ended = exit::of_run(&report);
+    let Watched { report, plan, ended } = watch(options, purpose, Style::Text, console).await?;
     let Some(plan) = plan.filter(|_| report.outcome != Outcome::Interrupted) else {
         match &ended {
             Err(error) if args.markdown => console.out.print(&markdown::failure(&error.text())),
@@ -103,7 +102,8 @@ pub async fn recover(args: args::Recover, global: &Global, console: &Console) ->
 async fn carry_out(options: Options, purpose: Purpose, json: bool, console: &Console) -> Ended {
     let estate = options.dir.clone();
     let recovers = matches!(purpose, Purpose::Recover { .. });
-    let Watched { report, .. } = watch(options, purpose, if json { Style::Json } else { Style::Text }, console).await?;
+    let Watched { report, ended, .. } =
+        watch(options, purpose, if json { Style::Json } else { Style::Text }, console).await?;
     if !json {
         console.out.print(&outputs(&report));
     }
@@ -113,7 +113,7 @@ async fn carry_out(options: Options, purpose: Purpose, json: bool, console: &Con
     } else {
         console.err.print(&render::summary(&report, &estate));
     }
-    exit::of_run(&report)
+    ended
 }
 
 /// The outputs of the members that were written.

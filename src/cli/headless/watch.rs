@@ -20,7 +20,7 @@ use super::{
 use crate::{
     cli::{
         console::{Console, Stream, in_foreground},
-        exit::Error,
+        exit::{self, Ended, Error},
         logging, render,
     },
     plan::Plan,
@@ -41,6 +41,7 @@ pub struct Watched {
     pub report: Arc<Report>,
     /// Of the last round.
     pub plan: Option<Arc<Plan>>,
+    pub ended: Ended,
 }
 
 /// Returns only when every state is written, whatever becomes of the output.
@@ -62,13 +63,18 @@ pub async fn watch(options: Options, purpose: Purpose, style: Style, console: &C
         activity: Activity::new(),
         reminded: Instant::now(),
         plan: None,
+        explained: Vec::new(),
         question: None,
     };
     let (line, settled) = supervisor::start(options, purpose).context("cannot listen for signals")?;
     let _ = AssertUnwindSafe(watcher.follow(line)).catch_unwind().await;
     watcher.clear();
     match settled.await {
-        Ok(Ok(report)) => Ok(Watched { report, plan: watcher.plan.take() }),
+        Ok(Ok(report)) => {
+            logging::record(&report);
+            let ended = exit::of_run(&report).map_err(|error| error.without_repeating(&watcher.explained));
+            Ok(Watched { report, plan: watcher.plan.take(), ended })
+        }
         _ => Err(Error::new("the run stopped on an internal error")
             .hint("`tfcompose recover` writes what was applied and releases the locks")),
     }
@@ -83,6 +89,8 @@ struct Watcher<'a> {
     activity: Activity,
     reminded: Instant,
     plan: Option<Arc<Plan>>,
+    /// The details of the diagnostics that were printed.
+    explained: Vec<String>,
     question: Option<Question>,
 }
 
@@ -117,9 +125,8 @@ impl Watcher<'_> {
     }
 
     fn show(&mut self, event: &Event) {
-        let stage_before = self.activity.stage;
+        let repeats = self.activity.is_repeated_by(event);
         let took = self.activity.note(event);
-        let repeats = matches!(event, Event::Stage { stage, .. } if *stage == stage_before);
         if self.style == Style::Json {
             render::json::event(event).into_iter().for_each(|line| self.console.out.json_line(line));
         } else if !(repeats || self.bars.is_some() && narration::is_routine(event))
@@ -130,6 +137,9 @@ impl Watcher<'_> {
         }
         match event {
             Event::Planned(plan) => self.planned(plan),
+            Event::Diagnostic { diagnostic, .. } if self.style == Style::Text => {
+                self.explained.push(diagnostic.detail.clone());
+            }
             Event::Stage { stage: Stage::Review, .. } => {
                 if let Some(approve) = self.plan.as_ref().map(|plan| Command::Approve(plan.digest.clone())) {
                     self.ask("\nType yes to apply this plan: ", "yes", approve, Some(Command::Quit));
@@ -151,6 +161,7 @@ impl Watcher<'_> {
         for member in &plan.members {
             for diagnostic in &member.diagnostics {
                 self.console.err.print(&render::plan::diagnostic(Some(&member.name), diagnostic));
+                self.explained.push(diagnostic.detail.clone());
             }
         }
         self.console.err.line("");

@@ -205,3 +205,57 @@ fn span(text: &str) -> String {
         run => format!("{0} {text} {0}", "`".repeat(run + 1)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::{Action, Digest, Mode, ResourceChange, Slice, Values};
+
+    fn comment(members: usize, each: usize, action: Action, address: fn(usize) -> String) -> String {
+        let change = |n| ResourceChange {
+            address: address(n),
+            deposed: None,
+            action,
+            cause: Some("no longer in the configuration".into()),
+            moved_from: None,
+            importing: None,
+            source: None,
+            reads: Vec::new(),
+            values: Values::between(&json!({"text": "é`".repeat(50) + &"`".repeat(n % 300)}), &json!({})),
+        };
+        let slice = Arc::new(Slice { resources: (0..each).map(change).collect(), ..Slice::default() });
+        let member = |n| MemberPlan {
+            name: format!("member-{n}").as_str().into(),
+            slice: slice.clone(),
+            deferred: None,
+            alone: None,
+            provisional: None,
+            unknown_reads: Vec::new(),
+            diagnostics: Vec::new(),
+        };
+        let members = (0..members).map(member).collect();
+        plan(&Plan { round: 1, mode: Mode::Normal, digest: Digest("0".repeat(64)), members })
+    }
+
+    #[test]
+    fn a_thousand_members_fit() {
+        let comment = comment(1_000, 3, Action::Update, |n| format!("a.b[{n}]"));
+        assert!(comment.len() <= LIMIT && comment.contains("Shortened to fit"));
+    }
+
+    #[test]
+    fn deletes_lose_their_causes_then_their_keys_and_never_their_blocks() {
+        let without_causes = comment(1, 2_000, Action::Delete, |n| format!("a.b[{n}]"));
+        assert!(without_causes.len() <= LIMIT && (0..2_000).all(|n| without_causes.contains(&format!("- a.b[{n}]\n"))));
+
+        let without_keys = comment(1, 6_000, Action::Delete, |n| format!("a.block_{}[{n}]", n % 2));
+        assert!(without_keys.len() <= LIMIT && without_keys.contains("- a.block_1  # 3000 instances"));
+
+        let too_many = comment(1, 6_000, Action::Delete, |n| format!("a.block_{n}"));
+        assert!(too_many.len() > LIMIT && too_many.contains("- a.block_5999\n"));
+    }
+}

@@ -6,7 +6,7 @@ pub mod plan;
 pub mod style;
 mod summary;
 
-use std::{fmt::Display, path::Path, time::Duration};
+use std::{fmt::Display, path::Path};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -14,6 +14,7 @@ pub use summary::summary;
 use unicode_width::UnicodeWidthStr;
 
 use self::style::{BOLD, paint};
+pub use crate::plan::text::elapsed;
 use crate::plan::text::one_line;
 
 /// Aligned columns. The cells are disarmed.
@@ -42,15 +43,6 @@ pub fn path(path: &Path) -> String {
 /// The name of an enum's variant in JSON, as words.
 pub fn word(variant: impl Serialize) -> String {
     serde_json::json!(variant).as_str().unwrap_or_default().replace('-', " ")
-}
-
-pub fn elapsed(time: Duration) -> String {
-    match time.as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
-        seconds @ ..86400 => format!("{}h {}m", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{}d {}h", seconds / 86400, seconds % 86400 / 3600),
-    }
 }
 
 pub fn age(since: Timestamp) -> String {

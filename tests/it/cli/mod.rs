@@ -10,6 +10,7 @@ mod secrets;
 mod selection;
 mod signals;
 mod standard_json;
+mod terminal;
 
 use serde_json::Value;
 

@@ -70,6 +70,16 @@ fn the_apply_finishes_without_its_readers() {
 }
 
 #[test]
+fn a_slow_resource_is_not_met_with_silence() {
+    let estate = gated();
+    let mut child = apply_up_to_the_gate(&estate, &[]);
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("app: terraform_data.gate: still creating")));
+    estate.write("app/go", "");
+    finish(child).exits(0);
+}
+
+#[test]
 fn a_blocked_pipe_does_not_hold_up_the_write() {
     let estate = gated();
     let chatty = r#"resource "terraform_data" "chatty" {

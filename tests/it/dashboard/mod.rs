@@ -2,7 +2,7 @@
 
 mod accidents;
 mod operator;
-mod pty;
+pub mod pty;
 mod replay;
 mod rules;
 mod screens;
