@@ -11,6 +11,8 @@ use super::{
 };
 use crate::{estate::MemberId, plan::address};
 
+pub const WORKING_LINEAGE: &str = "tfcompose";
+
 /// All that it takes to carry one member's state in and out. The journal keeps it for recovery.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct MemberMap {
@@ -105,7 +107,7 @@ pub fn merge<'a>(
     release: &str,
 ) -> State {
     let module_of = |id| format!("module.{}", address::module_name(id));
-    let mut working = State::new(release, "tfcompose".into());
+    let mut working = State::new(release, WORKING_LINEAGE.into());
     working.serial = 1;
     for (&id, role) in recipe {
         let (Some(state), Some(map)) = (stored(id), maps.get(&id)) else { continue };

@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub use install::{Installer, Package, Packages};
 pub use launchers::PLUGIN_DIR;
-pub use merge::{MemberMap, ProviderMap, merge, split};
+pub use merge::{MemberMap, ProviderMap, WORKING_LINEAGE, merge, split};
 pub use root::{Composed, Composer, create_first, input_literal};
 use serde::{Deserialize, Serialize};
 pub use server::{ADDRESS_VARIABLE, UNDERSTUDY_ARGUMENT, WORKING_STATE, WorkingState, understudy};

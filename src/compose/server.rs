@@ -55,6 +55,8 @@ pub struct WorkingState {
 struct Service {
     path: String,
     file: PathBuf,
+    /// It has no state to hand out, so an apply that has not read one yet does nothing.
+    is_understudy: bool,
     current: watch::Sender<Bytes>,
 }
 
@@ -65,9 +67,12 @@ pub async fn understudy(events: &Path) -> anyhow::Result<()> {
     let address = url::Url::parse(&std::env::var(ADDRESS_VARIABLE)?)?;
     let listener = TcpListener::from_std(std::io::stdout().as_fd().try_clone_to_owned()?.into());
     tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await?;
-    // It has no state to hand out, so an apply that has not read one yet finds its plan stale and does nothing.
-    let service =
-        Service { path: address.path().into(), file: WORKING_STATE.into(), current: watch::Sender::default() };
+    let service = Service {
+        path: address.path().into(),
+        file: WORKING_STATE.into(),
+        is_understudy: true,
+        current: watch::Sender::default(),
+    };
     let _server = JoinSet::from_iter([Arc::new(service).accept_from(listener?)]);
     while tool::still_running(events) {
         tokio::time::sleep(Duration::from_millis(100)).await;
@@ -82,7 +87,8 @@ impl WorkingState {
         let path = format!("/{}", uuid::Uuid::new_v4().simple());
         let address = format!("http://{}{path}", listener.local_addr()?);
         let (socket, current) = (listener.as_fd().try_clone_to_owned()?, watch::Sender::default());
-        let service = Arc::new(Service { path, file: root.join(WORKING_STATE), current: current.clone() });
+        let service =
+            Arc::new(Service { path, file: root.join(WORKING_STATE), is_understudy: false, current: current.clone() });
         Ok(Self {
             address,
             root: root.into(),
@@ -94,7 +100,9 @@ impl WorkingState {
 
     /// `events` is the stdout of the apply that it is to see through.
     pub fn start_understudy(&self, events: &Path) -> anyhow::Result<tokio::process::Child> {
-        Invocation::new(std::env::current_exe()?, &self.root, &Env::new())
+        // An upgrade may have replaced the file while a review was open.
+        let executable = Some(std::env::current_exe()?).filter(|path| path.exists());
+        Invocation::new(executable.unwrap_or_else(|| "/proc/self/exe".into()), &self.root, &Env::new())
             .args([UNDERSTUDY_ARGUMENT.as_ref(), events])
             .env(ADDRESS_VARIABLE, &self.address)
             .companion(self.socket.try_clone()?)
@@ -129,6 +137,7 @@ impl Service {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
         let (status, body) = match *request.method() {
             _ if request.uri().path() != self.path => (StatusCode::FORBIDDEN, Bytes::new()),
+            Method::GET if self.is_understudy => (StatusCode::SERVICE_UNAVAILABLE, Bytes::new()),
             Method::GET => (StatusCode::OK, self.current.borrow().clone()),
             Method::POST => (self.store(request).await, Bytes::new()),
             _ => (StatusCode::METHOD_NOT_ALLOWED, Bytes::new()),

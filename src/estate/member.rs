@@ -108,6 +108,7 @@ impl Loader<'_> {
         let mut assigner = Assigner { root: tree.root(), variables: Variables::default() };
         problems.extend(self.assign(&mut assigner, &name, declared, &env, &injected).err());
         let variables = assigner.variables;
+        problems.extend(variables.unreadable.iter().cloned());
 
         let files = declared.backend_config_files.iter().map(|path| Partial::File(dir.join(path.get_ref())));
         let pairs = declared.backend_config.iter().map(|(name, value)| Partial::Pair(name.clone(), to_json(value)));
@@ -154,7 +155,7 @@ impl Loader<'_> {
         env: &Env,
         injected: &InjectedArguments,
     ) -> Result<(), Problem> {
-        assigner.automatic(env)?;
+        assigner.automatic(env);
         injected.variables.iter().try_for_each(|variable| assigner.given(name, variable))?;
         for path in &declared.var_files {
             let blame =

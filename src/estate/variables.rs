@@ -43,6 +43,8 @@ pub struct Variables {
     pub files: Vec<PathBuf>,
     /// A file among them that is not UTF-8.
     pub lossy: bool,
+    /// Automatic files that cannot be read, as when they are encrypted in the checkout.
+    pub unreadable: Vec<Problem>,
 }
 
 /// How a variable takes text from `-var` or the environment.
@@ -112,7 +114,7 @@ impl<'a> Assigner<'a> {
     }
 
     /// The environment, then the files that the binary loads unasked.
-    pub fn automatic(&mut self, env: &Env) -> Result<(), Problem> {
+    pub fn automatic(&mut self, env: &Env) {
         for variable in self.root.declared("variable") {
             if let Some(text) = env.get(&format!("TF_VAR_{}", variable.label(0))) {
                 self.text(variable, text);
@@ -125,7 +127,15 @@ impl<'a> Assigner<'a> {
         };
         let mut files: Vec<_> = names.filter_map(|name| Some((rank(&name.to_string_lossy())?, name))).collect();
         files.sort();
-        files.into_iter().try_for_each(|(_, name)| self.file(&self.root.dir.join(name)))
+        for (rank, name) in files {
+            let path = self.root.dir.join(name);
+            // The binary passes over a `terraform.tfvars` that links to nothing.
+            if (rank > 0 || path.exists())
+                && let Err(problem) = self.file(&path)
+            {
+                self.variables.unreadable.push(problem);
+            }
+        }
     }
 
     pub fn text(&mut self, variable: Declaration, text: &str) {

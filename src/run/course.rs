@@ -5,6 +5,7 @@ use std::{
     fs::File,
     rc::Rc,
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -196,7 +197,14 @@ impl<'a> Course<'a> {
 
     async fn rounds(&mut self, run: &Run) -> Result<(), Halt> {
         let session = self.session;
-        session.unless_stopped(run.confirm_missing_states()).await?;
+        // The binary locks a missing state in some backends, so it gets a moment to let go.
+        let mut confirming = std::pin::pin!(run.confirm_missing_states());
+        if let Err(halt) = session.unless_stopped(&mut confirming).await {
+            if matches!(halt, Halt::Stopped) {
+                let _ = tokio::time::timeout(Duration::from_secs(5), confirming).await;
+            }
+            return Err(halt);
+        }
         let (mut candidates, mut settling) = (run.selected.clone(), Settling::default());
         // An empty selection has a plan too, with a digest that a pipeline can pass on.
         while !candidates.is_empty() || session.round.get() == 1 {

@@ -31,10 +31,11 @@ pub use event::*;
 pub use options::*;
 pub use overview::survey;
 pub use report::*;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, oneshot};
 
 use self::{home::Home, session::Outlet};
-use crate::estate::STACK_BYTES;
+use crate::estate::{MAX_MEMBERS, STACK_BYTES};
 
 /// The two ends of a run. Dropping `events` loses no state.
 pub struct Handle {
@@ -48,6 +49,12 @@ pub struct Handle {
 
 /// Starts a run on the current runtime. It installs no signal handler.
 pub fn start(options: Options, purpose: Purpose) -> Handle {
+    // Each local lock is an open file.
+    let limit = getrlimit(Resource::Nofile);
+    let wanted = limit.maximum.unwrap_or(u64::MAX).min(2 * MAX_MEMBERS as u64);
+    if limit.current.is_some_and(|current| current < wanted) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    }
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outlet, events) = Outlet::open();
     let (done, report) = oneshot::channel();

@@ -18,7 +18,9 @@ pub fn survey(options: &Options) -> Result<Overview, Failure> {
     let session = Session::new(&options.dir, Outlet::unheard());
     let Setup { estate, .. } = Setup::read(Setup::setting(options, &session, None)?, &session)?;
     let selected = setup::select(&estate, options, &session)?;
-    setup::check(&estate, &selected, &session)?;
+    // An outline needs no secrets, so a variable file that cannot be read only leaves things unresolved.
+    let is_broken = |id: &&MemberId| estate[**id].problems.len() > estate[**id].variables.unreadable.len();
+    setup::check(&estate, &selected.iter().filter(is_broken).copied().collect(), &session)?;
     Ok(overview(&estate, &selected, String::new(), &session, |id| estate[id].alone.clone()))
 }
 
@@ -48,6 +50,8 @@ pub fn overview(
                 )))),
             }
         }
+        unresolved
+            .extend(member.variables.unreadable.iter().map(|problem| one_line(&session.refusal(problem).to_string())));
         MemberInfo {
             name: member.name.clone(),
             dir: estate.relative(&member.dir),

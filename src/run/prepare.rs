@@ -298,6 +298,7 @@ impl Run {
         let remote = stateless
             .into_iter()
             .filter(|id| estate[*id].backend.kind != "local" && self.options.mode != Mode::Destroy);
+        let remote = remote.take_while(|_| !self.session.control.stop.is_cancelled());
         let asked = stream::iter(remote).map(async |id| (id, self.confirm_no_state(id).await));
         for (id, confirmed) in asked.buffered(4 * cores()).collect::<Vec<_>>().await {
             let unconfirmed = |error| {

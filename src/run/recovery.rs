@@ -167,8 +167,12 @@ impl Abandoned {
             let activity = replay(unit, Tail::new(&dir.join(EVENTS)));
             let working = if unit.alone.is_some() { Ok(None) } else { harvest::working_state(&dir, &activity, None) };
             let is_last = working.as_ref().is_ok_and(|working| working.as_ref().is_some_and(|(_, is_last)| *is_last));
-            let remains =
-                Remains { unit, ended_cleanly: is_last || activity.succeeded || activity.diagnosed, activity };
+            let is_saved = unit.alone.is_some() || working.as_ref().is_ok_and(Option::is_some);
+            let remains = Remains {
+                unit,
+                ended_cleanly: is_saved && (is_last || activity.succeeded || activity.diagnosed),
+                activity,
+            };
             let working = working.map_err(|error| apply::hold(session, vault, &remains, &error)).ok().flatten();
             working.iter().for_each(|(state, _)| state.teach(&session.secrets));
             found.push((remains, working.map(|(state, _)| state)));

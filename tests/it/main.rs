@@ -5,4 +5,6 @@ mod backends;
 mod cli;
 mod conformance;
 mod dashboard;
+mod engine;
+mod recovery;
 mod support;

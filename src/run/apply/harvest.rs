@@ -6,11 +6,11 @@ use std::{
     path::Path,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 
 use super::activity::{Activity, MemberActivity};
 use crate::{
-    compose::{self, State, WORKING_STATE},
+    compose::{self, State, WORKING_LINEAGE, WORKING_STATE},
     estate::MemberId,
     run::{MemberOutcome, Orphan, vault::JournalUnit},
 };
@@ -49,17 +49,20 @@ pub fn working_state(
         }
         .with_context(|| format!("the working state {} cannot be read", path.display()))
     };
-    if let Some(dump) = &activity.dump {
-        return Ok(Some((State::parse(dump.get().as_bytes())?, true)));
-    }
-    if let Some(errored) = load(ERRORED_STATE)? {
-        return Ok(Some((errored, true)));
-    }
-    let snapshot = match received {
-        Some(bytes) => Some(State::parse(bytes).context("the working state cannot be read")?),
-        None => load(WORKING_STATE)?,
+    let (state, is_last) = if let Some(dump) = &activity.dump {
+        (Some(State::parse(dump.get().as_bytes())?), true)
+    } else if let Some(errored) = load(ERRORED_STATE)? {
+        (Some(errored), true)
+    } else if let Some(bytes) = received {
+        (Some(State::parse(bytes).context("the working state cannot be read")?), false)
+    } else {
+        (load(WORKING_STATE)?, false)
     };
-    Ok(snapshot.map(|state| (state, false)))
+    // A state that the binary began afresh lacks all that the members had.
+    if state.as_ref().is_some_and(|state| state.lineage != WORKING_LINEAGE) {
+        bail!("the working state in {} is not the one that the apply was given", dir.display());
+    }
+    Ok(state.map(|state| (state, is_last)))
 }
 
 impl Remains<'_> {

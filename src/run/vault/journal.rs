@@ -86,7 +86,7 @@ impl Vault {
     /// Removes the journal, unless it holds an apply or a lock is left that no kept state accounts for.
     pub fn close_journal(&self) {
         let Some((dir, journal)) = &self.journal else { return };
-        let is_stranded = |slot: &super::Slot| slot.locked.get() && slot.lasting && !self.has_kept_file(slot);
+        let is_stranded = |slot: &super::Slot| slot.may_stay_locked() && !self.has_kept_file(slot);
         if journal.borrow().units.is_empty() && !self.slots.values().any(is_stranded) {
             let _ = std::fs::remove_file(dir.journal());
         }

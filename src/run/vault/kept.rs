@@ -32,6 +32,8 @@ pub struct Kept {
     pub lock: LockRecord,
     /// The hashes of the states that it may replace.
     ours: Vec<String>,
+    /// A copy went beside the real state, where another machine may since have dealt with it.
+    is_shared: bool,
     state: Box<RawValue>,
 }
 
@@ -60,25 +62,31 @@ impl Vault {
     pub(super) async fn keep(&self, write: &Pending, why: &str) -> bool {
         let slot = self.slot(write.id);
         let (record, bare) = (self.kept_file(slot), self.kept_file(slot).with_extension("tfstate"));
-        let document = serde_json::from_slice(&write.bytes).and_then(|state| {
-            serde_json::to_vec(&Kept {
-                format: FORMAT,
-                run: self.session.id.clone(),
-                at: Timestamp::now(),
-                member: slot.name.clone(),
-                location: slot.location.clone(),
-                lock: self.record.clone(),
-                ours: slot.seen.borrow().ours.clone(),
-                state,
-            })
-        });
-        let Ok(document) = document else { return false };
+        let Ok(state) = serde_json::from_slice(&write.bytes) else { return false };
+        let mut kept = Kept {
+            format: FORMAT,
+            run: self.session.id.clone(),
+            at: Timestamp::now(),
+            member: slot.name.clone(),
+            location: slot.location.clone(),
+            lock: self.record.clone(),
+            ours: slot.seen.borrow().ours.clone(),
+            is_shared: false,
+            state,
+        };
+        let document = |kept: &Kept| serde_json::to_vec(kept).unwrap_or_default();
         let on_disk =
-            private::write_durably(&record, &document).and_then(|()| private::write_durably(&bare, &write.bytes));
-        if let Ok(backend) = self.backend(write.id)
-            && let Err(error) = backend.keep(document.into()).await
-        {
-            tracing::warn!("{}: cannot keep a copy beside its state: {}", slot.name, self.session.mask(error));
+            private::write_durably(&bare, &write.bytes).and_then(|()| private::write_durably(&record, document(&kept)));
+        if let Ok(backend) = self.backend(write.id) {
+            match backend.keep(document(&kept).into()).await {
+                Ok(is_shared) => kept.is_shared = is_shared,
+                Err(error) => {
+                    tracing::warn!("{}: cannot keep a copy beside its state: {}", slot.name, self.session.mask(error))
+                }
+            }
+        }
+        if kept.is_shared {
+            let _ = private::write_durably(&record, document(&kept));
         }
         let why =
             on_disk.as_ref().map_or_else(|error| format!("{why}; {}", self.session.mask(error)), |()| why.to_owned());
@@ -117,7 +125,14 @@ impl Vault {
                 .transpose(),
             Err(_) => Ok(None),
         };
-        found.map_err(|error| self.session.failure(error).of(&slot.name))
+        let found: Option<Kept> = found.map_err(|error| self.session.failure(error).of(&slot.name))?;
+        if let (Some(kept), Ok(backend)) = (found.as_ref().filter(|kept| kept.is_shared), &slot.backend)
+            && matches!(backend.kept().await, Ok(None))
+            && backend.holder().await.is_ok_and(|holder| holder.is_none_or(|holder| holder.record.id != kept.lock.id))
+        {
+            return self.shelve(slot, kept, "was dealt with elsewhere").map(|()| None);
+        }
+        Ok(found)
     }
 
     /// Takes over the lock and writes the kept state, if the backend still holds what it came from.
@@ -155,37 +170,44 @@ impl Vault {
                 .hint("run `tfcompose recover` when the backend answers"));
         }
         session.notice(NoticeKind::Info, format!("{}: wrote the state that run {} kept", slot.name, kept.run));
-        self.forget_kept(id).await?;
-        let _ = fs::remove_file(bare);
+        self.withdraw(id).await?;
+        self.remove_kept_files(slot);
         Ok(())
     }
 
     /// Gives the kept state up, leaving a copy on disk, and releases its lock.
     pub async fn discard_kept(&self, id: MemberId, kept: &Kept) -> Result<(), Failure> {
-        let slot = self.slot(id);
-        let copy = self.kept_file(slot).with_extension(format!("{}.discarded", kept.run.replace(['/', '.'], "")));
-        private::write_durably(&copy, kept.state.get()).map_err(|error| self.session.failure(error))?;
         // Someone else's lock is not ours to release.
         let _ = self.lock_one(id, &kept.lock).await;
-        self.forget_kept(id).await?;
-        let _ = fs::remove_file(self.kept_file(slot).with_extension("tfstate"));
-        self.session.notice(
-            NoticeKind::Info,
-            format!("{}: discarded its kept state; a copy is at {}", slot.name, copy.display()),
-        );
+        self.withdraw(id).await?;
+        self.shelve(self.slot(id), kept, "is discarded")
+    }
+
+    /// Stops treating a state as kept, and leaves a copy in case that was a mistake.
+    fn shelve(&self, slot: &Slot, kept: &Kept, what: &str) -> Result<(), Failure> {
+        let copy = self.kept_file(slot).with_extension(format!("{}.discarded", kept.run.replace(['/', '.'], "")));
+        private::write_durably(&copy, kept.state.get()).map_err(|error| self.session.failure(error))?;
+        self.remove_kept_files(slot);
+        self.session
+            .notice(NoticeKind::Info, format!("{}: its kept state {what}; a copy is at {}", slot.name, copy.display()));
         Ok(())
     }
 
-    /// The file goes last, so that a recovery that is killed here is repeated and frees the lock.
-    async fn forget_kept(&self, id: MemberId) -> Result<(), Failure> {
+    fn remove_kept_files(&self, slot: &Slot) {
+        let _ = fs::remove_file(self.kept_file(slot).with_extension("tfstate"));
+        let _ = fs::remove_file(self.kept_file(slot));
+    }
+
+    /// Removes the copy beside the state, and the lock. Our files go after this, so that a recovery
+    /// that is killed here is repeated.
+    async fn withdraw(&self, id: MemberId) -> Result<(), Failure> {
         let slot = self.slot(id);
         let fail = |error| self.session.failure(error).of(&slot.name).hint("run `tfcompose recover` again");
         self.backend(id)?.discard_kept().await.context("cannot remove the copy beside its state").map_err(fail)?;
         self.unlock([id]).await;
-        if self.is_locked(id) {
+        if slot.may_stay_locked() {
             return Err(fail(anyhow::anyhow!("its lock could not be released")));
         }
-        let _ = fs::remove_file(self.kept_file(slot));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Vault, each};
+use super::{Hold, Vault, each};
 use crate::{
     backend::{Holder, Keeper, LockError, Locking},
     estate::MemberId,
@@ -48,7 +48,7 @@ impl LockFailure {
 
 impl Vault {
     pub fn is_locked(&self, id: MemberId) -> bool {
-        self.slot(id).locked.get()
+        self.slot(id).hold.get() == Hold::Yes
     }
 
     pub(super) fn show_lock(&self, id: MemberId, lock: LockView) {
@@ -65,12 +65,13 @@ impl Vault {
         let slot = self.slot(id);
         match self.backend(id).map_err(LockFailure::Failed)?.lock(record).await {
             Ok(()) => {
-                slot.locked.set(true);
+                slot.hold.set(Hold::Yes);
                 self.show_lock(id, LockView::Ours { guards_kept_state: false });
                 Ok(())
             }
             Err(LockError::Held(holder)) => Err(LockFailure::Held(slot.name.clone(), holder)),
             Err(LockError::Failed(error)) => {
+                slot.hold.set(Hold::Maybe);
                 let failure = self.session.failure(format!("cannot lock its state: {error:#}")).of(&slot.name);
                 Err(LockFailure::Failed(failure.hint("check the backend's settings and your credentials")))
             }
@@ -139,13 +140,15 @@ impl Vault {
             let ledger = self.session.ledger.borrow();
             ledger.members.get(&self.slot(*id).name).is_some_and(|report| report.state == StateFate::NotWritten)
         };
-        let held: Vec<_> = members.into_iter().filter(|id| self.is_locked(*id) && !is_unwritten(id)).collect();
+        let held: Vec<_> =
+            members.into_iter().filter(|id| self.slot(*id).hold.get() != Hold::No && !is_unwritten(id)).collect();
         each(held, async |id| self.unlock_one(id).await).await;
     }
 
     async fn unlock_one(&self, id: MemberId) {
         let (slot, Ok(backend)) = (self.slot(id), self.backend(id)) else { return };
         slot.current.set(false);
+        slot.hold.set(Hold::Maybe);
         for attempt in 1.. {
             match backend.unlock().await {
                 Ok(()) => break,
@@ -157,7 +160,7 @@ impl Vault {
                 }
             }
         }
-        slot.locked.set(false);
+        slot.hold.set(Hold::No);
         self.show_lock(id, LockView::Free);
     }
 
@@ -166,7 +169,7 @@ impl Vault {
         self.unlock(self.slots.keys().copied()).await;
         self.close_journal();
         let mut stranded = None;
-        for slot in self.slots.values().filter(|slot| slot.locked.get() && slot.lasting) {
+        for slot in self.slots.values().filter(|slot| slot.may_stay_locked()) {
             self.session.note(&slot.name, |report| {
                 report.lock_held = true;
                 stranded = stranded.take().or((report.state != StateFate::NotWritten).then_some(&slot.name));
@@ -196,12 +199,12 @@ impl Vault {
             Ok(backend) => backend,
         };
         let ours = || LockView::Ours { guards_kept_state: self.has_kept_file(slot) };
-        if slot.locked.get() {
+        if self.is_locked(id) {
             return ours();
         }
         match backend.holder().await {
             Err(error) => LockView::Unknown(self.session.mask(error)),
-            _ if slot.locked.get() => ours(),
+            _ if self.is_locked(id) => ours(),
             Ok(None) => LockView::Free,
             Ok(Some(holder)) if holder.record.id == self.record.id => ours(),
             Ok(Some(holder)) => {

@@ -54,10 +54,26 @@ struct Slot {
     backend: Result<Box<dyn Backend>, String>,
     /// Its lock outlives this process.
     lasting: bool,
-    locked: Cell<bool>,
+    hold: Cell<Hold>,
     /// Nobody else can have written since we read.
     current: Cell<bool>,
     seen: RefCell<Seen>,
+}
+
+/// Whether the lock is ours.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Hold {
+    No,
+    /// A request to take or release it failed in a way that leaves this open.
+    Maybe,
+    Yes,
+}
+
+impl Slot {
+    /// A lock of ours may remain after this process has gone.
+    fn may_stay_locked(&self) -> bool {
+        self.lasting && self.hold.get() != Hold::No
+    }
 }
 
 /// What the backend holds, as far as we know.
@@ -103,7 +119,7 @@ impl Vault {
                 flavor: member.backend.flavor,
                 lasting: !matches!(member.backend.kind.as_str(), "local" | "pg")
                     && backend.as_ref().is_ok_and(|backend| backend.locking() != backend::Locking::None),
-                locked: Cell::new(false),
+                hold: Cell::new(Hold::No),
                 current: Cell::new(false),
                 seen: RefCell::default(),
                 wave,
@@ -155,7 +171,7 @@ impl Vault {
             PullError::Failed(failure.hint("check the backend's settings and your credentials"))
         };
         self.accept(id, backend.read().await.map_err(unreadable)?)?;
-        slot.current.set(slot.locked.get() && backend.locking() != backend::Locking::None);
+        slot.current.set(self.is_locked(id) && backend.locking() != backend::Locking::None);
         Ok(())
     }
 

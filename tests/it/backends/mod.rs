@@ -7,7 +7,7 @@ mod gcs;
 mod http;
 mod local;
 mod locations;
-mod ours;
+pub mod ours;
 mod pg;
 pub mod place;
 mod s3;
