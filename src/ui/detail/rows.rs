@@ -129,7 +129,11 @@ impl Writer<'_> {
     fn title(&mut self, mark: Mark, owner: String, address: &str, aside: Styled) {
         let owner = shorten(&owner, self.look.width / 3);
         let lead: Styled = vec![self.fold.sign(), mark.sign(), gap(1), span(owner, PLAIN)].into();
-        let shown = shorten(address, self.look.width.saturating_sub(lead.width() + aside.width() + 1));
+        let room = self.look.width.saturating_sub(lead.width());
+        // A word that only repeats the sign gives way to the address.
+        let gives_way = address.width() + aside.width() >= room && aside.to_string() == mark.word;
+        let aside = if gives_way { Styled::default() } else { aside };
+        let shown = shorten(address, room.saturating_sub(aside.width() + aside.width().min(1)));
         let whole = shown == address;
         let style = if self.fold == Fold::Open { STRONG } else { PLAIN };
         self.row(spread(join([lead, styled(shown, style)]), aside, self.look.width));
@@ -204,7 +208,8 @@ impl Writer<'_> {
             names => format!("read by {}", some_of(names.iter().map(|name| &**name), most)),
         };
         if self.fold == Fold::Closed {
-            return self.title(mark, String::new(), &name, styled(shorten(&readers(2), self.look.width / 2), LATER));
+            let fitting = Some(readers(2)).filter(|text| text.width() + name.width() + 2 * INDENT < self.look.width);
+            return self.title(mark, String::new(), &name, styled(fitting.unwrap_or_default(), LATER));
         }
         self.value(mark, &name, &output.values.diff(self.look.unchanged));
         if !output.read_by.is_empty() {

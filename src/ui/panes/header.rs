@@ -55,8 +55,12 @@ fn steps(run: &Run) -> (Vec<Styled>, usize) {
             _ => (if applied { 3 } else { 0 }, Some(span("✓", GOOD))),
         },
     };
+    // An apply that failed or was stopped still has its states written.
+    let written_anyway = at == 2 && mark.is_some();
     let step = |(index, name): (usize, &str)| match &mark {
-        _ if index < at => vec![span(format!("{name} "), PLAIN), span("✓", GOOD)].into(),
+        _ if index < at || (index > at && written_anyway) => {
+            vec![span(format!("{name} "), PLAIN), span("✓", GOOD)].into()
+        }
         _ if index > at => styled(name, FAINT),
         Some(mark) => vec![span(format!("{name} "), STRONG), mark.clone()].into(),
         None => styled(format!("[{}]", name.to_uppercase()), KEY),
