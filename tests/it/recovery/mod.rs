@@ -19,7 +19,7 @@ use crate::support::{Estate, Ran, TFCOMPOSE, wait_until};
 const GATE: &str = r#"
 resource "terraform_data" "gate" {
   depends_on = [terraform_data.first]
-  provisioner "local-exec" { command = "touch started; timeout 120 sh -c 'until [ -e go ]; do sleep 0.05; done'" }
+  provisioner "local-exec" { command = "touch started; timeout --foreground 120 sh -c 'until [ -e go ]; do sleep 0.05; done'" }
 }
 resource "terraform_data" "last" { depends_on = [terraform_data.gate] }
 "#;

@@ -1,0 +1,168 @@
+//! Deferral, settling, and members that run alone.
+
+use serde_json::json;
+
+use super::{BASE, UPSTREAM_ID, reads};
+use crate::support::{BINARIES, Estate};
+
+fn pair(app: &str) -> Estate {
+    Estate::new(&[("base/main.tf", BASE), ("app/main.tf", &(reads("base") + &app.replace("UP", UPSTREAM_ID)))])
+}
+
+#[test]
+fn a_replacement_is_forecast_and_deferred_unless_let_in() {
+    let estate = pair(r#"resource "terraform_data" "db" { triggers_replace = UP }"#);
+    estate.apply_with(&[]);
+    let app = &estate.plan_rows(&["--var", "release=2"])[1];
+    assert_eq!(app["deferred"], "it would destroy terraform_data.db before base has applied");
+    assert_eq!((&app["destroy"], &app["unknown_reads"]), (&json!(1), &json!(["base.id"])));
+    assert_eq!(estate.apply_with(&["--var", "release=2"])[1]["round"], 2);
+    assert_eq!(estate.apply_with(&["--var", "release=3", "--together"])[1]["round"], 1);
+    estate.tfcompose(&["plan", "--var", "release=3", "--detailed-exitcode"]).exits(0);
+}
+
+#[test]
+fn let_in_a_reader_deletes_before_its_upstream_does() {
+    let logs = |name: &str, wait: &str| {
+        format!(
+            "resource \"terraform_data\" \"it\" {{\ncount = var.n\nprovisioner \"local-exec\" {{\nwhen = destroy\ncommand = \"sleep {wait}; echo {name} >> ../order\"\n}}\n}}\nvariable \"n\" {{ default = 1 }}\n"
+        )
+    };
+    for binary in BINARIES {
+        let estate = Estate::new(&[
+            ("base/main.tf", &(logs("network", "0") + BASE)),
+            ("app/main.tf", &(logs("server", "0.5") + &reads("base"))),
+        ]);
+        estate.apply_with(&["--binary", binary]);
+        estate.apply_with(&["--binary", binary, "--var", "n=0", "--together"]);
+        assert_eq!(estate.read("order"), "server\nnetwork\n");
+    }
+}
+
+#[test]
+fn an_unknown_read_never_reaches_a_provider() {
+    let estate =
+        pair("locals { proxy = UP }\nprovider \"random\" { seed = local.proxy }\nresource \"terraform_data\" \"r\" {}");
+    let rows = estate.plan_rows(&[]);
+    assert!(rows[0]["deferred"].is_null() && rows[1]["deferred"].as_str().unwrap().contains("base"), "{rows:?}");
+}
+
+#[test]
+fn a_member_that_never_settles_is_not_applied_forever() {
+    let clock =
+        "resource \"terraform_data\" \"r\" { input = uuid() }\noutput \"id\" { value = terraform_data.r.output }\n";
+    let estate = Estate::new(&[("a/main.tf", clock), ("b/main.tf", clock)]);
+    estate.apply_with(&[]);
+    for (member, other) in [("a", "b"), ("b", "a")] {
+        estate.write(
+            &format!("{member}/peer.tf"),
+            &format!("{}output \"seen\" {{ value = {UPSTREAM_ID} }}", reads(other)),
+        );
+    }
+    assert!(estate.apply_with(&[]).iter().all(|row| row["status"] == "applied"));
+    assert!(estate.json(".report.json")["approvals"].as_array().unwrap().len() <= 6);
+}
+
+#[test]
+fn only_what_an_edit_reaches_is_written() {
+    let estate = pair(r#"resource "terraform_data" "r" { input = UP }"#);
+    estate.apply_with(&[]);
+    let app = estate.read("app/terraform.tfstate");
+    estate.write("base/more.tf", r#"resource "terraform_data" "more" {}"#);
+    let rows = estate.apply_with(&[]);
+    assert_eq!([&rows[0]["state"], &rows[1]["state"], &rows[1]["status"]], ["written", "unchanged", "no-changes"]);
+    assert_eq!(estate.read("app/terraform.tfstate"), app);
+}
+
+#[test]
+fn a_linked_read_is_stored_as_the_stock_binary_stores_it() {
+    for binary in BINARIES {
+        let estate = pair(r#"resource "terraform_data" "r" { input = UP }"#);
+        let read = || estate.json("app/terraform.tfstate")["resources"][0]["instances"][0]["attributes"].clone();
+        estate.apply_with(&["--binary", binary]);
+        let ours = read();
+        estate.stock(binary, "app", &["apply", "-auto-approve"]).exits(0);
+        assert_eq!(ours, read());
+    }
+}
+
+#[test]
+fn addresses_narrow_a_plan_and_must_match() {
+    let estate = pair("resource \"terraform_data\" \"a\" { count = 2 }\nresource \"terraform_data\" \"b\" {}");
+    estate.apply_with(&["base"]);
+    for (flag, address) in [
+        ("--target", "app:terraform_data.c"),
+        ("--target", "app:terraform_data.a[7]"),
+        ("--exclude", "app:module.x"),
+        ("--replace", "base:terraform_data.x"),
+    ] {
+        estate.tfcompose(&["apply", "--auto-approve", flag, address]).exits(1).says("matches nothing");
+    }
+    assert_eq!(estate.apply_with(&["--target", "app:terraform_data.a[1]"])[0]["done"]["add"], 1);
+    assert_eq!(estate.apply_with(&["--exclude", "app:terraform_data.b"])[1]["done"]["add"], 1);
+    let rows = estate.apply_with(&["--replace", "base:terraform_data.r"]);
+    assert_eq!([&rows[0]["done"]["destroy"], &rows[1]["done"]["add"]], [1, 1]);
+}
+
+#[test]
+fn destroy_refuses_to_strand_a_reader_and_needs_no_refresh_for_its_order() {
+    let logs = "resource \"terraform_data\" \"log\" {\nprovisioner \"local-exec\" {\nwhen = destroy\ncommand = \"sleep WAIT; basename $PWD >> ../order\"\n}\n}";
+    let estate = pair(&logs.replace("WAIT", "0.5"));
+    estate.write("base/log.tf", &logs.replace("WAIT", "0"));
+    estate.apply_with(&[]);
+    estate.tfcompose(&["apply", "--auto-approve", "--destroy", "base"]).exits(1).says("app, which reads it");
+    estate.apply_with(&["--destroy", "--no-refresh"]);
+    assert_eq!(estate.read("order"), "app\nbase\n");
+    assert!(estate.apply_with(&["--destroy"]).iter().all(|row| row["status"] == "no-changes"));
+}
+
+#[test]
+fn refreshing_only_records_drift_and_changes_nothing() {
+    let estate =
+        Estate::new(&[("app/main.tf", "resource \"local_file\" \"r\" {\nfilename = \"made\"\ncontent = \"x\"\n}")]);
+    estate.apply_with(&[]);
+    estate.tfcompose(&["plan", "--refresh-only", "--detailed-exitcode"]).exits(0);
+    std::fs::remove_file(estate.root.join("app/made")).unwrap();
+    estate.tfcompose(&["plan", "--no-refresh", "--detailed-exitcode"]).exits(0);
+    estate.tfcompose(&["plan", "--refresh-only", "--detailed-exitcode"]).exits(2);
+    estate.apply_with(&["--refresh-only"]);
+    assert_eq!(
+        (estate.read("app/made"), &estate.json("app/terraform.tfstate")["resources"]),
+        (String::new(), &json!([]))
+    );
+}
+
+#[test]
+fn an_encrypted_member_runs_alone_and_stays_encrypted() {
+    let encryption = r#"terraform {
+  encryption {
+    key_provider "pbkdf2" "k" {
+      passphrase = "a passphrase for this test"
+      iterations = 200000
+    }
+    method "aes_gcm" "m" { keys = key_provider.pbkdf2.k }
+    state { method = method.aes_gcm.m }
+  }
+}"#;
+    let config = "[members.base]\n[members.app]\ninputs = { id = \"base.id\" }";
+    let app = "variable \"id\" {}\noutput \"id\" { value = var.id }";
+    let estate = Estate::new(&[
+        ("tfcompose.toml", config),
+        ("base/main.tf", &format!("{encryption}{BASE}")),
+        ("app/main.tf", app),
+    ]);
+    let rows = estate.apply_with(&[]);
+    assert!(rows[0]["alone"].as_str().unwrap().contains("encrypted") && rows[0]["state"] == "written", "{rows:?}");
+    assert_eq!((&rows[1]["round"], &rows[1]["outputs"]["id"]), (&json!(2), &rows[0]["outputs"]["id"]));
+    assert!(estate.json("base/terraform.tfstate")["encrypted_data"].is_string());
+}
+
+#[test]
+fn arguments_after_the_dashes_go_to_the_stock_plan() {
+    let estate = Estate::new(&[(
+        "app/main.tf",
+        "import {\nto = random_uuid.r\nid = \"aabbccdd-eeff-0011-2233-445566778899\"\n}",
+    )]);
+    let rows = estate.plan_rows(&["app", "--", "-generate-config-out=made.tf"]);
+    assert!(rows[0]["alone"].is_string() && estate.read("app/made.tf").contains("random_uuid"));
+}
