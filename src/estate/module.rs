@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 
 use super::Problem;
 use crate::{
-    hcl::{Attribute, Block, Expr, File, Origin, Syntax},
+    hcl::{self, Attribute, Block, Expr, File, Origin, Syntax},
     tool::Flavor,
 };
 
@@ -208,6 +208,22 @@ impl Module {
                 continue;
             }
             let key = key_of(block);
+            // The linker writes these names into references of its own.
+            let wanted =
+                if matches!(block.kind.as_str(), "resource" | "data" | "ephemeral" | "action") { 2 } else { 1 };
+            if block.labels.len() != wanted
+                || !key.split('.').all(hcl::is_name)
+                || block.labels.iter().any(|label| label.contains('.'))
+            {
+                let problem = Problem::new(format!(
+                    "this `{}` block needs {}",
+                    block.kind,
+                    if wanted == 2 { "a type and a name" } else { "one name" }
+                ));
+                let hint = "a name starts with a letter, and holds only letters, digits, `_` and `-`";
+                self.problems.push(problem.at(file.origin(block.span.start)).hint(hint));
+                continue;
+            }
             let complaint = match (self.declarations.get_mut(&key), overrides) {
                 (Some(places), true) => {
                     places.overrides.push((number, index));

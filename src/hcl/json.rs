@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{
-    Body, Expr, Generated, Kind, Part, Syntax, SyntaxError, parenthesised, parse_expression, parse_template,
+    Body, Expr, Generated, Kind, Part, Syntax, SyntaxError, is_name, parenthesised, parse_expression, parse_template,
     parser::{MAX_DEPTH, Parsed},
     quote,
 };
@@ -126,7 +126,7 @@ impl<'a> ToNative<'a> {
             if name == "//" {
                 continue;
             }
-            if !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-') {
+            if !is_name(&name) {
                 if parent == "values" {
                     continue;
                 }

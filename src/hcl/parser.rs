@@ -38,6 +38,10 @@ pub(super) fn parse_body(text: &str) -> (Body, Option<SyntaxError>) {
     (body, error)
 }
 
+pub fn is_name(text: &str) -> bool {
+    Parser::new(text, Newlines::End).name() == Some(text)
+}
+
 pub fn parse_expression(text: &str) -> Parsed<Expr> {
     let mut parser = Parser::new(text, Newlines::Skip);
     let expr = parser.expression()?;

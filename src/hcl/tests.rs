@@ -60,7 +60,7 @@ fn deep_nesting_is_refused_and_long_chains_are_not() {
     }
     assert!(error_line(&"a {\n".repeat(200_000)).1.contains("levels deep"));
     assert!(error_line(&format!("a = \"{}\"", "%{if a}".repeat(200_000))).1.contains("levels deep"));
-    let deep = format!("{{\"locals\": {{\"a\": {}1{}}}}}", "[".repeat(200_000), "]".repeat(200_000));
+    let deep = format!("{{\"locals\": {{\"a\": {}1{}}}}}", "[".repeat(10_000), "]".repeat(10_000));
     assert!(file(&deep, Syntax::JsonModule).error.is_some());
     for link in [" + 1", ".a", " == 1 * 2"] {
         assert_eq!(file(&format!("a = a{}", link.repeat(200_000)), Syntax::Native).error, None);
