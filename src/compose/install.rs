@@ -29,6 +29,15 @@ pub struct Package {
     pub version: String,
     pub platform: String,
     pub executable: PathBuf,
+    /// The root that it was installed in, which is made anew whenever the package changes.
+    pub home: PathBuf,
+}
+
+impl Package {
+    /// A provider this large takes seconds, and hundreds of megabytes, to start.
+    pub fn is_heavy(&self) -> bool {
+        self.executable.metadata().is_ok_and(|file| file.len() > 100 << 20)
+    }
 }
 
 /// A member's packages, by the sources that its configuration and its state name.
@@ -37,11 +46,13 @@ pub type Packages = BTreeMap<ProviderSource, Arc<Package>>;
 pub struct Installer {
     cache: PathBuf,
     ready: HashMap<String, Arc<Package>>,
+    /// So that many members do not each wait for the same failure.
+    failed: HashMap<String, String>,
 }
 
 impl Installer {
     pub fn new(cache: PathBuf) -> Self {
-        Self { cache, ready: HashMap::new() }
+        Self { cache, ready: HashMap::new(), failed: HashMap::new() }
     }
 
     pub async fn packages(&mut self, tool: &Tool, member: &Member, state: Option<&State>) -> anyhow::Result<Packages> {
@@ -78,6 +89,9 @@ impl Installer {
         if let Some(package) = self.ready.get(&key) {
             return Ok(package.clone());
         }
+        if let Some(error) = self.failed.get(&key) {
+            bail!("{error}");
+        }
         let dir = self.cache.join(&hex::encode(Sha256::digest(&key))[..20]);
         if verified(&dir, source).is_none() {
             // One `init` at a time, in other runs too: a shared plugin cache is not safe for more.
@@ -89,7 +103,8 @@ impl Installer {
                 let arguments = ["init", "-backend=false", "-input=false", "-no-color"];
                 let done = tool.command(&dir, member.env()).args(arguments).output().await?;
                 if !done.status.success() {
-                    bail!("cannot install the provider {source}\n{}", done.stderr.trim());
+                    let error = format!("cannot install the provider {source}\n{}", done.stderr.trim());
+                    bail!("{}", self.failed.entry(key).or_insert(error));
                 }
                 let (_, stamp) = inspect(&dir, source).with_context(|| format!("`init` did not install {source}"))?;
                 private::write(&dir.join("verified"), stamp)?;
@@ -98,22 +113,20 @@ impl Installer {
         let package =
             verified(&dir, source).with_context(|| format!("the package of {source} changed as it was installed"))?;
         // Members that lock one version alike, in other words, still share a launcher.
-        let is_same =
-            |other: &&Arc<Package>| other.source == package.source && same_file(&other.executable, &package.executable);
+        let is_same = |other: &&Arc<Package>| other.source == package.source && is_same_build(other, &package);
         let package = self.ready.values().find(is_same).cloned().unwrap_or_else(|| Arc::new(package.clone()));
         Ok(self.ready.entry(key).or_insert(package).clone())
     }
 }
 
 /// The same file, or two that the binary found to have the same checksum.
-fn same_file(one: &Path, other: &Path) -> bool {
-    let checksums = |executable: &Path| {
-        let root = executable.ancestors().find(|dir| dir.ends_with(".terraform"))?.parent()?;
-        let lock = crate::estate::read_values(&root.join(LOCK_FILE)).ok()?;
+fn is_same_build(one: &Package, other: &Package) -> bool {
+    let checksums = |package: &Package| {
+        let lock = crate::estate::read_values(&package.home.join(LOCK_FILE)).ok()?;
         let hashes = lock.body.blocks.first()?.body.attribute("hashes")?.value.items().iter();
         Some(hashes.filter_map(|hash| hash.as_literal().map(str::to_owned)).collect::<BTreeSet<_>>())
     };
-    one.canonicalize().ok() == other.canonicalize().ok()
+    one.executable.canonicalize().ok() == other.executable.canonicalize().ok()
         || checksums(one).is_some_and(|own| Some(own) == checksums(other))
 }
 
@@ -159,5 +172,14 @@ fn inspect(dir: &Path, source: &ProviderSource) -> Option<(Package, String)> {
     let stamp = stamp.collect::<Option<String>>()?;
     let executable =
         files.into_iter().find(|path| name(path).starts_with(&format!("terraform-provider-{}", source.kind())))?;
-    Some((Package { source: source.clone(), version: name(&version), platform: name(&platform), executable }, stamp))
+    Some((
+        Package {
+            source: source.clone(),
+            version: name(&version),
+            platform: name(&platform),
+            executable,
+            home: dir.into(),
+        },
+        stamp,
+    ))
 }

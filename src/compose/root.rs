@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    MemberMap, Packages, Recipe, Role, SourceMap, State,
+    MemberMap, Package, Packages, Recipe, Role, SourceMap, State,
     expression::Way,
     linker::{Emitted, Linker, ORDER_VARIABLE},
     merge::{OriginalRead, merge},
@@ -41,6 +41,8 @@ pub struct Composed {
     pub working_state: Vec<u8>,
     pub maps: BTreeMap<MemberId, MemberMap>,
     pub source_map: SourceMap,
+    /// The real package behind each provider source of the composed root.
+    pub packages: Vec<(String, Package)>,
 }
 
 /// The value that `inputs` gives a variable from an upstream's state, where a null output is absent.
@@ -97,7 +99,11 @@ impl Composer<'_> {
             source_map.hosts.insert(launcher.host(), (package.source.host().into(), users.collect()));
         }
         let working = merge(recipe, &maps, |id| self.state(id), &self.tool.release);
-        Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map })
+        let packages = providers
+            .launchers
+            .all()
+            .map(|(launcher, package)| (providers.launchers.source(launcher), package.clone()));
+        Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map, packages: packages.collect() })
     }
 
     /// The provider names that the targets of imports imply, where that matters.

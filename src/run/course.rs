@@ -86,6 +86,7 @@ impl<'a> Course<'a> {
         let ended = self.rounds(&run).await;
         let closed = run.vault.close().await;
         run.selected.iter().for_each(|id| run.vault.report(*id));
+        round::remember_settled(&run);
         run.work.sweep();
         ended.and(closed.map_err(Halt::from))
     }
@@ -122,7 +123,7 @@ impl<'a> Course<'a> {
         }
         session.enter(Stage::Init);
         session.unless_stopped(prepare::initialise(&mut setup, &tool, options, session)).await?;
-        let run = Rc::new(Run::new(session, options.clone(), setup, tool)?);
+        let run = Rc::new(Run::new(session, options.clone(), setup, tool, self.purpose)?);
         run.announce();
         self.current.send_replace(Some(run.clone()));
         self.recover_first(&run).await?;

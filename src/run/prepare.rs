@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use tokio::sync::Mutex;
 
 use super::{
-    Event, Failure, MissingVariable, Options,
+    Approval, Event, Failure, MissingVariable, Options, Purpose,
     home::WorkDir,
     hooks,
     overview::overview,
@@ -23,7 +23,7 @@ use super::{
     vault::{self, Journal, PullError, Vault},
 };
 use crate::{
-    compose::{Installer, Packages, State},
+    compose::{Installer, Package, Packages, Schemas, State},
     estate::{Estate, MemberId, Moment, Setting, Typing, flag, written_by},
     plan::{Mode, text::one_line},
     tool::{Flavor, Tool, Version},
@@ -38,6 +38,8 @@ pub struct Run {
     pub options: Options,
     pub setting: Setting,
     pub tool: Tool,
+    /// Every round is approved in advance.
+    pub is_unattended: bool,
     pub selected: BTreeSet<MemberId>,
     pub vault: Vault,
     pub work: Rc<WorkDir>,
@@ -48,6 +50,7 @@ pub struct Run {
     /// Also keeps to one `init` at a time.
     installer: Mutex<Installer>,
     stocks: RefCell<BTreeMap<MemberId, Rc<Stock>>>,
+    schemas: Mutex<BTreeMap<PathBuf, Rc<Schemas>>>,
     scratch_dirs: Cell<usize>,
 }
 
@@ -90,6 +93,7 @@ impl Run {
         options: Options,
         Setup { setting, estate }: Setup,
         tool: Tool,
+        purpose: &Purpose,
     ) -> Result<Self, Failure> {
         let selected = setup::select(&estate, &options, session)?;
         let work = Rc::new(
@@ -120,6 +124,8 @@ impl Run {
             alone: RefCell::new(alone),
             packages: RefCell::default(),
             stocks: RefCell::default(),
+            schemas: Mutex::default(),
+            is_unattended: *purpose == Purpose::Apply(Approval::EveryRound),
             scratch_dirs: Cell::new(0),
             options,
             setting,
@@ -229,6 +235,20 @@ impl Run {
             .await?;
         self.packages.borrow_mut().insert(id, packages);
         Ok(())
+    }
+
+    pub fn has_heavy_provider(&self, mut members: impl Iterator<Item = MemberId>) -> bool {
+        members
+            .any(|id| self.packages.borrow().get(&id).is_some_and(|own| own.values().any(|package| package.is_heavy())))
+    }
+
+    pub async fn schemas(&self, package: &Package) -> anyhow::Result<Rc<Schemas>> {
+        let mut known = self.schemas.lock().await;
+        if let Some(schemas) = known.get(&package.home) {
+            return Ok(schemas.clone());
+        }
+        let schemas = tokio::time::timeout(Duration::from_secs(60), Schemas::of(package, &self.setting.env)).await??;
+        Ok(known.entry(package.home.clone()).or_insert(Rc::new(schemas)).clone())
     }
 
     pub fn states(&self) -> Vec<Option<Arc<State>>> {

@@ -109,6 +109,16 @@ impl Invocation {
         Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
     }
 
+    /// Starts a server and reads the first line that it prints. It runs until the first value is dropped.
+    pub async fn greeting(mut self) -> anyhow::Result<(impl Sized, String)> {
+        self.0.stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut child = self.spawn()?;
+        let group = Group(pid(&child));
+        let mut lines = BufReader::new(child.stdout.take().context("no pipe to the process")?).lines();
+        let greeting = lines.next_line().await?.context("the process printed nothing")?;
+        Ok(((group, child, lines), greeting))
+    }
+
     /// Starts a helper that learns of our end when its stdin closes. Its stdout is this descriptor.
     pub fn companion(mut self, stdout: OwnedFd) -> anyhow::Result<Child> {
         self.0.stdin(Stdio::piped()).stdout(stdout).stderr(Stdio::null());

@@ -32,7 +32,9 @@ impl Linking<'_> {
                 last.recipe[&id].waits_for == role.waits_for
                     || (last.is_sound() && !self.taps(id).any(|tap| self.is_changed(tap)))
             });
-            let own = self.findings(id).filter(|_| is_informed && !role.waits_for.is_empty());
+            // A link that was only a guess must not decide anything, or equal plans would have different digests.
+            let matters = self.needs_upstreams(id) || !self.estate.flow(id).create_first.is_empty();
+            let own = self.findings(id).filter(|_| is_informed && matters && !role.waits_for.is_empty());
             if let Some(hazard) = apart.or_else(|| self.in_plan(id, own?, role, &changing)) {
                 return Some(hazard);
             }

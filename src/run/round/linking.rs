@@ -5,21 +5,13 @@ use std::{
     rc::Rc,
 };
 
-use super::{packing::size, planner::Attempt, unit::Findings};
+use super::{budget::Budget, manifest::edited, packing::size, planner::Attempt, unit::Findings};
 use crate::{
     compose::{Object, Recipe, Role},
     estate::{Estate, MemberId, Tap},
     plan::{Deferral, Mode, address::without_keys},
     run::prepare::Run,
 };
-
-/// Every resource of a linked reader records every resource upstream as a dependency. Past this
-/// many such pairs, among at least this many resources, a further round is quicker than a larger one.
-const MAX_PAIRS: usize = 40_000;
-const LARGE_GROUP: usize = 1_000;
-
-/// Up to this many pairs, linking a reader on the chance that it needs it is cheaper than another pass.
-const CHEAP_PAIRS: usize = 15_000;
 
 /// After this many passes, links that have not come to rest give way to rounds.
 const MAX_PASSES: usize = 24;
@@ -41,17 +33,10 @@ pub struct Linking<'a> {
     /// The outputs that remote state would leave out.
     nulls: BTreeMap<MemberId, BTreeSet<String>>,
     sizes: BTreeMap<MemberId, usize>,
+    /// Members whose files differ from when they last had no changes.
+    edited: BTreeSet<MemberId>,
+    budget: Budget,
     passes: usize,
-}
-
-/// The price of the links chosen so far in one decision.
-#[derive(Default)]
-struct Budget {
-    pairs: usize,
-    members: BTreeSet<MemberId>,
-    resources: usize,
-    wave: usize,
-    is_spent: bool,
 }
 
 impl<'a> Linking<'a> {
@@ -72,6 +57,8 @@ impl<'a> Linking<'a> {
             latest: BTreeMap::new(),
             linked: BTreeSet::new(),
             nulls: BTreeMap::new(),
+            edited: edited(run, &candidates),
+            budget: Budget::new(run, run.has_heavy_provider(candidates.iter().copied())),
             passes: 0,
             candidates,
             estate,
@@ -138,27 +125,24 @@ impl<'a> Linking<'a> {
         }
     }
 
-    /// Whether a plan that is still to come is likely to change it.
-    fn may_change(&self, tap: &Tap, budget: &Budget) -> bool {
-        let upstream = tap.member;
+    /// Whether it names an output that is declared and not stored, so that an unlinked plan may well fail.
+    fn is_new(&self, tap: &Tap) -> bool {
+        let state = self.run.vault.state(tap.member);
+        let is_stored = |name: &str| state.as_ref().is_some_and(|state| state.outputs.contains_key(name));
+        let is_unplanned = self.candidates.contains(&tap.member) && self.latest(tap.member).is_none();
+        is_unplanned && self.outputs(tap.member).any(|name| tap.covers(name) && !is_stored(name))
+    }
+
+    /// Whether a plan that is still to come has a fair chance of changing it.
+    fn may_change(&self, tap: &Tap) -> bool {
+        let (upstream, last) = (tap.member, self.latest(tap.member));
+        let awaits_link =
+            self.linked.contains(&upstream) && last.is_none_or(|last| last.recipe[&upstream].links.is_empty());
+        let passes_on =
+            |output| self.estate.flow(upstream).reaching(0, output).any(|tap| self.moving.contains(&tap.member));
         let mut outputs =
             self.estate[upstream].tree.root().declared("output").filter(|output| tap.covers(output.label(0)));
-        match self.latest(upstream) {
-            None if self.candidates.contains(&upstream) => {
-                let state = self.run.vault.state(upstream);
-                outputs.any(|output| state.as_ref().is_none_or(|state| !state.outputs.contains_key(output.label(0))))
-            }
-            Some(last)
-                if self.linked.contains(&upstream)
-                    && last.recipe[&upstream].links.is_empty()
-                    && budget.pairs < CHEAP_PAIRS =>
-            {
-                outputs.any(|output| {
-                    self.estate.flow(upstream).reaching(0, output).any(|tap| self.moving.contains(&tap.member))
-                })
-            }
-            _ => false,
-        }
+        (last.is_none() && self.edited.contains(&upstream)) || (awaits_link && outputs.any(passes_on))
     }
 
     pub fn defer(&mut self, id: MemberId, reason: String, can_join: bool) {
@@ -172,7 +156,7 @@ impl<'a> Linking<'a> {
         if self.run.options.mode == Mode::Destroy {
             return self.decide_destroy();
         }
-        let (mut roles, mut failed, mut budget) = (Recipe::new(), BTreeSet::new(), Budget::default());
+        let (mut roles, mut failed, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget);
         for &id in &self.run.selected {
             if !self.candidates.contains(&id)
                 && !self
@@ -191,7 +175,7 @@ impl<'a> Linking<'a> {
             if self.deferred.contains_key(&id) || broken.is_some() {
                 continue;
             }
-            let role = self.role(id, &mut budget);
+            let role = self.role(id, &budget);
             if let Some((reason, can_join)) = self.hazard(id, &role).or_else(|| self.overspent(id, &role, &mut budget))
             {
                 self.defer(id, reason, can_join);
@@ -223,20 +207,18 @@ impl<'a> Linking<'a> {
             || self.taps(id).any(|tap| self.is_changed(tap) && self.estate.relations[id].ancestors.contains(tap.member))
     }
 
-    fn role(&mut self, id: MemberId, budget: &mut Budget) -> Role {
+    fn role(&mut self, id: MemberId, budget: &Budget) -> Role {
         if self.run.is_alone(id) || self.estate.relations[id].upstreams.is_empty() {
             return Role::default();
         }
         // A late lookup or a spread flag could turn a link made on a guess into a change.
-        let may_guess = || {
-            let flow = self.estate.flow(id);
-            self.latest(id).is_none() || (flow.lookup.is_none() && flow.create_first.is_empty())
-        };
+        let flow = || self.estate.flow(id);
+        let may_guess = || budget.allows_guesses() && flow().lookup.is_none() && flow().create_first.is_empty();
         let is_upstream = |tap: &&Tap| self.estate.relations[id].ancestors.contains(tap.member);
         let guessed: Vec<_> = self
             .taps(id)
             .filter(is_upstream)
-            .filter(|tap| self.may_change(tap, budget) && may_guess())
+            .filter(|tap| self.is_new(tap) || (self.may_change(tap) && may_guess()))
             .map(|tap| tap.member)
             .collect();
         let is_needed = self.linked.contains(&id) || !guessed.is_empty() || self.needs_upstreams(id);
@@ -276,18 +258,26 @@ impl<'a> Linking<'a> {
         let joined = || role.waits_for.union(&role.deletes_before);
         joined().next()?;
         let wave = self.estate.relations[id].wave;
-        if std::mem::replace(&mut budget.wave, wave) != wave {
-            budget.is_spent = budget.pairs > MAX_PAIRS && budget.resources >= LARGE_GROUP;
-        }
-        if self.passes > MAX_PASSES {
+        let pairs = |id: MemberId, others: &mut dyn Iterator<Item = MemberId>| {
+            self.sizes[&id] * others.map(|other| self.sizes[&other]).sum::<usize>()
+        };
+        let expected = || {
+            let in_wave = self.candidates.iter().copied().filter(|other| self.estate.relations[*other].wave == wave);
+            let needy = in_wave.filter(|other| self.run.options.mode != Mode::Destroy && self.needs_upstreams(*other));
+            needy
+                .map(|reader| pairs(reader, &mut self.ancestors(reader).filter(|other| self.is_changing(*other))))
+                .sum()
+        };
+        let is_affordable = budget.affords(wave, expected) || self.run.options.together.includes(&self.estate[id].name);
+        // Only a real change upstream is worth waiting for.
+        let can_wait = joined().any(|other| self.run.options.mode == Mode::Destroy || self.is_changing(*other));
+        if can_wait && self.passes > MAX_PASSES {
             return Some(("its links did not come to rest".into(), false));
         }
-        if budget.is_spent && !self.run.options.together.includes(&self.estate[id].name) {
+        if can_wait && !is_affordable {
             return Some(("linking it too would make this round slower than two".into(), true));
         }
-        budget.pairs += self.sizes[&id] * joined().map(|other| self.sizes[other]).sum::<usize>();
-        let fresh: Vec<_> = joined().chain([&id]).filter(|other| budget.members.insert(**other)).collect();
-        budget.resources += fresh.into_iter().map(|other| self.sizes[other]).sum::<usize>();
+        budget.spend(pairs(id, &mut joined().copied()));
         None
     }
 
@@ -301,7 +291,7 @@ impl<'a> Linking<'a> {
             .copied()
             .filter(|id| state(*id).is_some_and(|state| state.objects().next().is_some()))
             .collect();
-        let (estate, mut budget) = (self.estate.clone(), Budget::default());
+        let (estate, mut budget) = (self.estate.clone(), self.budget);
         let is_above = |upstream: MemberId, reader: MemberId| estate.relations[reader].ancestors.contains(upstream);
         for (position, &id) in doomed.iter().enumerate().rev() {
             let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();

@@ -17,6 +17,7 @@ use crate::{
     plan::{Digest, text::one_line},
     private,
     run::{
+        MemberOutcome, MemberReport,
         home::{self, FORMAT},
         prepare::Run,
     },
@@ -29,6 +30,7 @@ const REMEMBERED: usize = 20;
 type Ingredients = BTreeMap<String, String>;
 
 const STATE: &str = "its state";
+const SETTLED: &str = "settled.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -88,6 +90,32 @@ fn sources(estate: &Estate, id: MemberId) -> Ingredients {
     add("its environment".into(), hash(member.own_env.iter().flat_map(|(name, value)| [name, value])));
     add("its order".into(), hash(&member.after));
     found
+}
+
+/// By member, a hash of its sources from when it last had no changes. Only ever a hint.
+fn settled(run: &Run) -> BTreeMap<MemberName, String> {
+    serde_json::from_slice(&fs::read(run.session.home.path(SETTLED)).unwrap_or_default()).unwrap_or_default()
+}
+
+fn sources_hash(estate: &Estate, id: MemberId) -> String {
+    let files = estate[id].tree.nodes.iter().flat_map(|node| &node.module.files).map(|file| &file.hash[..]);
+    hash(files.chain(estate[id].variables.constants().map(|(_, text)| text.as_bytes())))
+}
+
+/// The members that are likely to have changes, so that their readers can be linked in the first pass.
+pub fn edited(run: &Run, members: &BTreeSet<MemberId>) -> BTreeSet<MemberId> {
+    let (estate, settled) = (run.estate(), settled(run));
+    let is_edited =
+        |id: &MemberId| settled.get(&estate[*id].name).is_some_and(|known| *known != sources_hash(&estate, *id));
+    members.iter().copied().filter(is_edited).collect()
+}
+
+pub fn remember_settled(run: &Run) {
+    let (estate, ledger, mut settled) = (run.estate(), run.session.ledger.borrow(), settled(run));
+    let is_done = |report: &&MemberReport| matches!(report.status, MemberOutcome::Applied | MemberOutcome::NoChanges);
+    let done = ledger.members.values().filter(is_done).flat_map(|report| estate.id(&report.name));
+    settled.extend(done.map(|id| (estate[id].name.clone(), sources_hash(&estate, id))));
+    let _ = private::write(&run.session.home.path(SETTLED), serde_json::to_vec(&settled).unwrap_or_default());
 }
 
 impl Manifest {

@@ -1,5 +1,6 @@
 //! One round, from its candidates to a plan that can be approved.
 
+mod budget;
 mod hazards;
 mod linking;
 mod manifest;
@@ -7,11 +8,12 @@ mod packing;
 mod planner;
 mod review;
 pub mod saved;
+mod shortcut;
 mod unit;
 
 use std::{collections::BTreeMap, rc::Rc};
 
-pub use manifest::Manifest;
+pub use manifest::{Manifest, remember_settled};
 pub use planner::plan;
 pub use review::provisional;
 pub use unit::{Runner, Unit};

@@ -18,9 +18,6 @@ const WORTH_A_PROCESS: usize = 100;
 const WORTH_A_HEAVY_PROCESS: usize = 1_500;
 const COMFORTABLE: usize = 500;
 
-/// A provider this large takes about a second, and hundreds of megabytes, to start.
-const HEAVY_PROVIDER_BYTES: u64 = 100 << 20;
-
 /// Roughly how many resources a member has.
 pub fn size(run: &Run, id: MemberId) -> usize {
     let declared = run.estate()[id].tree.declarations().filter(|(_, block)| block.kind() == "resource").count();
@@ -55,14 +52,9 @@ pub fn pack(run: &Run, members: Recipe) -> Vec<Recipe> {
 }
 
 fn bin_count(run: &Run, groups: &[(usize, Recipe)]) -> usize {
-    let (estate, packages) = (run.estate(), run.packages.borrow());
+    let estate = run.estate();
     let members = || groups.iter().flat_map(|(_, group)| group.keys());
-    let executables: std::collections::BTreeSet<_> = members()
-        .filter_map(|id| packages.get(id))
-        .flat_map(|own| own.values())
-        .map(|package| &package.executable)
-        .collect();
-    let is_heavy = executables.iter().any(|path| path.metadata().is_ok_and(|file| file.len() > HEAVY_PROVIDER_BYTES));
+    let is_heavy = run.has_heavy_provider(members().copied());
     let total: usize = groups.iter().map(|(weight, _)| weight).sum();
     let wanted = match is_heavy {
         // A limit on operations is a limit for the whole run.

@@ -48,6 +48,10 @@ impl Attempt {
 }
 
 pub async fn plan(run: &Run, candidates: BTreeSet<MemberId>) -> Result<Round, Failure> {
+    // How heavy the providers are decides how much to link. A failure comes up again, under its member.
+    for &id in candidates.iter().filter(|id| !run.is_alone(**id) && run.estate()[**id].problems.is_empty()) {
+        let _ = run.install(id).await;
+    }
     let mut linking = Linking::new(run, candidates);
     let mut attempts: Vec<Rc<Attempt>> = Vec::new();
     loop {
@@ -124,7 +128,7 @@ async fn prepare(run: &Run, members: &Recipe) -> Vec<Attempt> {
 async fn attempt(run: &Run, recipe: Recipe) -> Attempt {
     let planned = async {
         let unit = Unit::new(run, recipe.clone()).await?;
-        let findings = unit.plan(run).await?;
+        let findings = tokio::join!(unit.plan(run), unit.learn_schemas(run)).0?;
         anyhow::Ok(Attempt { unit: Some(Rc::new(unit)), recipe: recipe.clone(), findings })
     };
     let attempt = match planned.await {
@@ -157,10 +161,12 @@ fn cover<'a>(attempts: &'a [Rc<Attempt>], roles: &Recipe) -> BTreeMap<MemberId, 
         let holds = |id: &MemberId| {
             has_role(id) && !covered.contains_key(id) && needed_by.get(id).into_iter().flatten().all(has_role)
         };
-        if attempt.bound().iter().all(holds) {
-            let held: Vec<_> = attempt.recipe.keys().copied().filter(holds).collect();
-            covered.extend(held.into_iter().map(|id| (id, &**attempt)));
-        }
+        // That an unlinked member has no changes stays true even if the plan is never applied.
+        let bound = attempt.bound();
+        let can_apply = bound.iter().all(holds);
+        let held: Vec<_> =
+            attempt.recipe.keys().copied().filter(|id| holds(id) && (can_apply || !bound.contains(id))).collect();
+        covered.extend(held.into_iter().map(|id| (id, &**attempt)));
     }
     covered
 }

@@ -12,9 +12,11 @@ use std::{
 use anyhow::{Context, bail};
 use bytes::Bytes;
 
+use super::shortcut;
 use crate::{
     compose::{
-        self, ADDRESS_VARIABLE, Composer, MemberMap, PLUGIN_DIR, Recipe, SourceMap, State, Traced, WorkingState,
+        self, ADDRESS_VARIABLE, Composer, MemberMap, PLUGIN_DIR, Package, Recipe, SourceMap, State, Traced,
+        WorkingState,
     },
     estate::{MemberId, variable},
     hcl::Origin,
@@ -32,6 +34,8 @@ pub struct Unit {
     pub dir: PathBuf,
     pub recipe: Recipe,
     pub runner: Runner,
+    /// The heavy providers of a composed root, by its source for each.
+    heavy: Vec<(String, Package)>,
     shown: OnceCell<(Bytes, BTreeMap<MemberId, Share>)>,
 }
 
@@ -71,6 +75,7 @@ impl Unit {
     pub async fn new(run: &Run, recipe: Recipe) -> anyhow::Result<Self> {
         let (dir, estate) = (run.scratch(), run.estate());
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
+        let mut heavy = Vec::new();
         let runner = match recipe.keys().find(|id| run.is_alone(**id)) {
             Some(&id) => {
                 let (member, stock) = (&estate[id], run.stock(id).await?);
@@ -95,6 +100,7 @@ impl Unit {
                     secrets: &run.session.secrets,
                 };
                 let composed = composer.compose(&recipe, &dir)?;
+                heavy.extend(composed.packages.into_iter().filter(|(_, package)| package.is_heavy()));
                 Runner::Composed {
                     server,
                     working: composed.working_state.into(),
@@ -103,11 +109,18 @@ impl Unit {
                 }
             }
         };
-        Ok(Self { dir, recipe, runner, shown: OnceCell::new() })
+        Ok(Self { dir, recipe, runner, heavy, shown: OnceCell::new() })
     }
 
     pub fn plan_file(&self) -> PathBuf {
         self.dir.join("plan")
+    }
+
+    /// Readies the shortcut for `show`, on the core that a plan leaves idle.
+    pub async fn learn_schemas(&self, run: &Run) {
+        for (_, package) in &self.heavy {
+            let _ = run.schemas(package).await;
+        }
     }
 
     pub fn alone(&self) -> Option<MemberId> {
@@ -122,7 +135,10 @@ impl Unit {
         match &self.runner {
             Runner::Alone { stock, .. } => stock.command(&[verb]),
             Runner::Composed { server, .. } => {
-                run.tool.command(&self.dir, &run.setting.env).env(ADDRESS_VARIABLE, &server.address).args([verb])
+                let command = run.tool.command(&self.dir, &run.setting.env).env(ADDRESS_VARIABLE, &server.address);
+                // Go collects less often with this, which is a tenth quicker where memory is small anyway.
+                let is_free = self.heavy.is_empty() && !run.setting.env.contains_key("GOGC");
+                if is_free { command.env("GOGC", "250") } else { command }.args([verb])
             }
         }
     }
@@ -242,7 +258,14 @@ impl Unit {
         if self.shown.get().is_some() {
             return Ok(());
         }
-        let done = self.command(run, "show").args(["-json", "-no-color"]).args([self.plan_file()]).output().await?;
+        let show = || self.command(run, "show").args(["-json", "-no-color"]).args([self.plan_file()]);
+        if !self.heavy.is_empty() {
+            match shortcut::show(run, show(), &self.recipe, &self.heavy).await {
+                Ok(json) => return self.set_shown(json, run),
+                Err(error) => tracing::warn!("showing with the real providers: {}", run.session.mask(error)),
+            }
+        }
+        let done = show().output().await?;
         if !done.status.success() {
             bail!(
                 "the plan cannot be shown: {}",
