@@ -151,9 +151,14 @@ impl Service {
         let body = request.into_body().collect().await.map(|body| body.to_bytes());
         let Some(state) = body.ok().filter(|state| !state.is_empty()) else { return StatusCode::BAD_REQUEST };
         let (file, copy) = (self.file.clone(), state.clone());
-        // With the disk full, the copy in memory can still reach the members' backends.
         if let Ok(Err(error)) = tokio::task::spawn_blocking(move || private::write_durably(&file, copy)).await {
             tracing::warn!("{error:#}");
+            // Refused, the binary saves its state in its own ways.
+            if self.is_understudy {
+                return StatusCode::INSUFFICIENT_STORAGE;
+            }
+            // The copy in memory can still reach the members' backends, and an older one must never follow it there.
+            let _ = std::fs::remove_file(&self.file);
         }
         self.current.send_replace(state);
         StatusCode::OK

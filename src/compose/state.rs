@@ -12,11 +12,12 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     estate::{ProviderSource, key_text},
-    plan::Secrets,
-    tool::Flavor,
+    plan::{Secrets, Values},
+    tool::{Flavor, Version},
 };
 
 const FORMAT: u64 = 4;
+const MARKS_ALL_SECRETS: Version = Version(1, 11);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
@@ -259,6 +260,21 @@ impl State {
             && ours.values().zip(theirs.values()).all(|(one, other)| {
                 one.resource.provider == other.resource.provider && one.fields.means_the_same(other.fields)
             })
+    }
+
+    /// An object's attributes, fit to show. Older releases left unmarked what only the provider's
+    /// schema calls sensitive, so of their objects nothing is shown but the id.
+    pub fn values(&self, object: Object, secrets: &Secrets) -> Option<Values> {
+        let marks_all = Version::parse(&self.terraform_version).is_some_and(|version| version >= MARKS_ALL_SECRETS);
+        if marks_all || object.resource.kind == "terraform_data" {
+            return Some(Values::stored(
+                object.fields.raw("attributes")?,
+                object.fields.raw("sensitive_attributes"),
+                secrets,
+            ));
+        }
+        let id = object.id().filter(|_| !object.resource.kind.starts_with("random_"));
+        Some(Values::stored(&serde_json::value::to_raw_value(&serde_json::json!({ "id": id })).ok()?, None, secrets))
     }
 
     /// Tells `secrets` every value that this state marks as sensitive.

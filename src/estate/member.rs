@@ -197,6 +197,11 @@ impl Member {
         &self.backend.workspace
     }
 
+    /// Its variables and its runs may be on the backend's side.
+    pub fn is_in_cloud(&self) -> bool {
+        matches!(self.backend.kind.as_str(), "cloud" | "remote")
+    }
+
     pub fn env(&self) -> &Env {
         &self.backend.env
     }

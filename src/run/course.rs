@@ -149,7 +149,8 @@ impl<'a> Course<'a> {
         }
         let vault = Vault::new(session, session.lock.clone(), estate.ids().map(|id| (id, &estate[id], 0)));
         let kept = recovery::kept(&vault, estate.ids()).await?;
-        Ok(recovery::write_kept(session, &estate, &kept, discard, options.write_timeout).await?)
+        recovery::write_kept(session, &estate, &kept, discard, options.write_timeout).await?;
+        Ok(recovery::refuse_stranded(session, &estate)?)
     }
 
     /// A plan on states that an earlier run has not written would be wrong.
@@ -164,12 +165,14 @@ impl<'a> Course<'a> {
         session.emit(Event::Unfinished(
             abandoned.iter().map(recovery::Abandoned::summary).chain(kept_summaries).collect(),
         ));
+        // While we hold these, other runs take them for alive.
+        drop(abandoned);
         if self.is_review() {
             session.control.stop.run_until_cancelled(session.control.recover.notified()).await.ok_or(Halt::Stopped)?;
         }
         self.take_exclusive()?;
         session.enter(Stage::Recover);
-        for abandoned in abandoned {
+        for abandoned in recovery::abandoned(session)? {
             abandoned.finish(session, &estate, patience).await?;
         }
         let kept = recovery::kept(&run.vault, run.involved()).await?;
@@ -198,6 +201,7 @@ impl<'a> Course<'a> {
 
     async fn rounds(&mut self, run: &Run) -> Result<(), Halt> {
         let session = self.session;
+        apply::alone::refuse_errored_states(run)?;
         // The binary locks a missing state in some backends, so it gets a moment to let go.
         let mut confirming = std::pin::pin!(run.confirm_missing_states());
         if let Err(halt) = session.unless_stopped(&mut confirming).await {
@@ -368,10 +372,7 @@ impl<'a> Course<'a> {
             Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate)),
             Err(failure) => vec![failure.to_string()],
         };
-        if self.is_review()
-            && !(recovery::abandoned(session)?.is_empty()
-                && recovery::kept(&run.vault, run.involved()).await?.is_empty())
-        {
+        if !(recovery::abandoned(session)?.is_empty() && recovery::kept(&run.vault, run.involved()).await?.is_empty()) {
             changes.push("another run has left states unwritten".into());
         }
         if changes.is_empty() {

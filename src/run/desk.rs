@@ -34,8 +34,7 @@ pub enum Request {
 pub fn stored_view(state: Option<&State>, secrets: &Secrets) -> StoredView {
     let Some(state) = state else { return StoredView::default() };
     let resources = state.objects().filter_map(|object| {
-        let values =
-            Values::stored(object.fields.raw("attributes")?, object.fields.raw("sensitive_attributes"), secrets);
+        let values = state.values(object, secrets)?;
         let deposed = object.deposed().map(|key| format!(" (deposed {})", one_line(&key))).unwrap_or_default();
         Some(StoredObject {
             address: secrets.mask_address(&object.address()) + &deposed,

@@ -125,7 +125,7 @@ impl Driver {
         };
         let request = |request| drop(self.requests.send(request));
         match command {
-            None => stop(Next::Leave, false),
+            None | Some(Command::HangUp) => stop(Next::Leave, false),
             Some(Command::Quit) => stop(Next::Leave, true),
             Some(Command::Approve(_) | Command::Release { .. } | Command::Recover) if self.read_only => {
                 session.notice(NoticeKind::Error, "this session is read-only");

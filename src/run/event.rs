@@ -37,6 +37,8 @@ pub enum Command {
     Recover,
     /// Asks for `Event::Stored`.
     Browse(MemberName),
+    /// Nobody is watching any more. The same as closing the channel, but `Interrupt` can still follow.
+    HangUp,
     /// Ends the run at once if nothing is applying, otherwise after this round is written.
     Quit,
 }

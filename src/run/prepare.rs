@@ -196,6 +196,7 @@ impl Run {
 
     pub fn send_alone(&self, id: MemberId, reason: String) {
         self.alone.borrow_mut().entry(id).or_insert(reason);
+        self.packages.borrow_mut().remove(&id);
         self.session.note(&self.estate()[id].name, |report| report.alone = self.alone(id));
     }
 
@@ -380,9 +381,11 @@ impl Run {
 
     pub fn check_variables(&self) -> Result<(), Failure> {
         let estate = self.estate();
-        let members = self.selected.iter().map(|id| &estate[*id]).filter(|member| {
-            member.problems.is_empty() && member.backend.kind != "cloud" && member.backend.kind != "remote"
-        });
+        let members = self
+            .selected
+            .iter()
+            .map(|id| &estate[*id])
+            .filter(|member| member.problems.is_empty() && !member.is_in_cloud());
         let missing: Vec<_> = members
             .flat_map(|member| member.variables.missing(member.tree.root()).map(move |variable| (member, variable)))
             .map(|(member, variable)| MissingVariable {

@@ -12,15 +12,16 @@ use super::{
     Failure, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
     apply::{
         self,
-        activity::{self, Activity, EVENTS, Tail},
-        harvest::{self, Remains},
+        activity::{self, Activity, EVENTS, MemberActivity, Tail},
+        harvest::{self, Harvest, Remains},
     },
     home::{self, WorkDir},
     session::{Halt, Session},
     vault::{self, Insistence, Journal, JournalUnit, Kept, Vault},
 };
 use crate::{
-    compose::SourceMap,
+    backend::Location,
+    compose::{SourceMap, State},
     estate::{Estate, MemberId},
     name::MemberName,
     plan::{address, text::counted},
@@ -89,17 +90,13 @@ impl Abandoned {
                 .ok_or(Halt::Stopped)?;
         }
         let members = journal.members.iter().map(|(&old, member)| {
-            let now = member
-                .location
-                .as_ref()
-                .and_then(|location| estate.owner(location))
-                .or_else(|| estate.id(&member.name).ok());
-            let gone = || {
-                session
-                    .failure(format!("run {} is unfinished, and this member is no longer in the estate", journal.run))
+            let now = match &member.location {
+                Some(location) => {
+                    estate.owner(location).ok_or_else(|| unreachable(session, &journal.run, &member.name, location))?
+                }
+                None => estate.id(&member.name).map_err(|problem| session.refusal(&problem))?,
             };
-            now.map(|now| (old, &estate[now], estate.relations[now].wave))
-                .ok_or_else(|| gone().of(&member.name).hint("restore it, and run `tfcompose recover`"))
+            Ok::<_, Failure>((old, &estate[now], estate.relations[now].wave))
         });
         let members: Vec<_> = members.collect::<Result<_, _>>()?;
         members.iter().flat_map(|(_, member, _)| member.secrets()).for_each(|secret| session.secrets.learn(&secret));
@@ -107,15 +104,24 @@ impl Abandoned {
         let native: Vec<_> = members.iter().filter(|(_, member, _)| member.native).map(|(old, ..)| *old).collect();
         let vault = Vault::new(session, journal.lock.clone(), members).with_journal(self.dir.clone(), journal.clone());
 
-        let states = self.harvest(session, &vault, &names);
+        let (mut harvests, alone) = self.harvest(session, &vault, &names);
         let is_readable = session.ledger.borrow().members.values().all(|report| report.state != StateFate::NotWritten);
         let taken = vault::each(native, async |id| (id, vault.take_over(id, &journal.lock).await)).await;
-        let (mut writable, mut is_accounted_for, mut failure) = (states, is_readable, None);
+        let states = harvests
+            .iter_mut()
+            .filter_map(|(id, harvest)| Some((*id, harvest.take_state(vault.state(*id).as_deref())?)));
+        let (mut writable, mut is_accounted_for, mut failure) = (states.collect::<BTreeMap<_, _>>(), is_readable, None);
+        // The stock binary wrote these itself, as far as it got.
+        for (id, activity) in alone {
+            let orphans = harvest::orphans(&activity, vault.state(id).as_deref());
+            if taken.iter().any(|(read, taken)| *read == id && taken.is_ok()) {
+                apply::record_harvest(session, &names[&id], harvests[&id].outcome, Default::default(), &orphans);
+            }
+        }
         for (id, taken) in taken {
             let member = &journal.members[&id];
             let is_ours = vault.inherit(id, &member.ours, member.serial);
-            let is_there =
-                |state: &crate::compose::State| vault.state(id).is_some_and(|stored| stored.means_the_same(state));
+            let is_there = |state: &State| vault.state(id).is_some_and(|stored| stored.means_the_same(state));
             let why = match (taken, writable.get(&id)) {
                 (Err(refused), Some(_)) => refused.message,
                 (Ok(()), Some(state)) if !is_ours && !is_there(state) => {
@@ -160,7 +166,7 @@ impl Abandoned {
         session: &Session,
         vault: &Vault,
         names: &BTreeMap<MemberId, MemberName>,
-    ) -> BTreeMap<MemberId, crate::compose::State> {
+    ) -> (BTreeMap<MemberId, Harvest>, Vec<(MemberId, MemberActivity)>) {
         let mut found = Vec::new();
         for unit in &self.journal.units {
             let dir = self.dir.path.join(&unit.dir);
@@ -178,17 +184,18 @@ impl Abandoned {
             found.push((remains, working.map(|(state, _)| state)));
         }
         let unfinished = found.iter().flat_map(|(remains, _)| remains.unfinished(false)).collect();
-        let mut states = BTreeMap::new();
-        for (remains, working) in found {
+        let (mut harvests, mut alone) = (BTreeMap::new(), Vec::new());
+        for (mut remains, working) in found {
             for (id, harvest) in remains.harvest(working, &unfinished, false) {
                 let Some(name) = names.get(&id) else { continue };
                 let done = remains.activity.members.get(&id).map(|own| own.done).unwrap_or_default();
                 apply::record_harvest(session, name, harvest.outcome, done, &harvest.orphans);
                 session.note(name, |report| report.planned = remains.unit.planned[&id]);
-                states.extend(harvest.state.map(|state| (id, state)));
+                alone.extend(remains.unit.alone.and_then(|_| remains.activity.members.remove_entry(&id)));
+                harvests.insert(id, harvest);
             }
         }
-        states
+        (harvests, alone)
     }
 
     /// The report that the run did not live to write.
@@ -220,6 +227,28 @@ fn replay(unit: &JournalUnit, messages: Tail) -> Activity {
         }
     }
     seen
+}
+
+/// Matching by name instead could put one workspace's state in another.
+fn unreachable(session: &Session, run: &str, member: &MemberName, location: &Location) -> Failure {
+    let failure =
+        session.failure(format!("run {run} left its state at {location} unfinished, and no member is there now"));
+    failure
+        .of(member)
+        .hint("run `tfcompose recover` with that run's configuration and environment, such as TF_WORKSPACE")
+}
+
+/// Fails for a state on this machine's disk that no member of the estate can write.
+pub fn refuse_stranded(session: &Session, estate: &Estate) -> Result<(), Failure> {
+    let records =
+        session.home.list("kept").into_iter().filter(|path| path.extension().is_some_and(|ending| ending == "json"));
+    for kept in records.filter_map(|path| home::read::<Kept>(&path).ok()) {
+        if let Some(location) = kept.location.as_ref().filter(|location| estate.owner(location).is_none()) {
+            session.note(&kept.member, |report| report.state = StateFate::NotWritten);
+            return Err(unreachable(session, &kept.run, &kept.member, location));
+        }
+    }
+    Ok(())
 }
 
 /// The kept states of these members, from this machine or another.

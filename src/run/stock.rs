@@ -26,6 +26,8 @@ pub struct Stock {
     dir: PathBuf,
     env: crate::tool::Env,
     workspace: String,
+    /// A cloud backend names its workspace itself, and refuses to be told `default`.
+    names_own_workspace: bool,
     data_dir: PathBuf,
     /// Every variable that has a value, so that our precedence is the binary's.
     pub variables: PathBuf,
@@ -47,6 +49,7 @@ impl Stock {
             dir: member.dir.clone(),
             env: member.env().clone(),
             workspace: member.workspace().into(),
+            names_own_workspace: member.is_in_cloud() && member.workspace() == DEFAULT_WORKSPACE,
             data_dir: member.data_dir.clone(),
             variables: scratch.join("values.tfvars"),
             init_arguments: Vec::new(),
@@ -93,7 +96,9 @@ impl Stock {
         let command = self.tool.command(&self.dir, &self.env).env("TF_DATA_DIR", &self.data_dir).args(verb);
         // OpenTofu lets backends, encryption and module sources use variables, and so takes them with every command.
         let takes_variables = self.tool.flavor == Flavor::Tofu && verb != ["apply"] && verb != ["plan"];
-        command.env("TF_WORKSPACE", &self.workspace).args(takes_variables.then(|| self.variables_argument()))
+        command
+            .env("TF_WORKSPACE", if self.names_own_workspace { "" } else { &self.workspace })
+            .args(takes_variables.then(|| self.variables_argument()))
     }
 
     pub async fn init(&self) -> anyhow::Result<()> {
@@ -137,6 +142,7 @@ impl Stock {
             dir: scratch.into(),
             env: member.env().clone(),
             workspace: member.workspace().into(),
+            names_own_workspace: false,
             data_dir: ".terraform".into(),
             variables: scratch.join("values.tfvars"),
             init_arguments: Vec::new(),

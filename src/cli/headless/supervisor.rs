@@ -37,12 +37,12 @@ pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> 
     let hung_up = CancellationToken::new();
     let line = Line { commands, events, hung_up: hung_up.clone() };
     tokio::spawn(async move {
-        let mut engine = Some(engine);
+        let mut is_attended = true;
         let mut stopping = false;
         let report = loop {
             let command = tokio::select! {
                 report = &mut task => break report,
-                command = relayed.recv(), if engine.is_some() => command,
+                command = relayed.recv(), if is_attended => command,
                 heard = signals.next() => match heard {
                     Heard::Stop => {
                         stopping = true;
@@ -54,10 +54,8 @@ pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> 
                     }
                 },
             };
-            match (command, &engine) {
-                (Some(command), Some(engine)) => drop(engine.send(command)),
-                _ => engine = None,
-            }
+            is_attended &= command.is_some();
+            let _ = engine.send(command.unwrap_or(Command::HangUp));
         };
         let exit = report.as_ref().map_or(Exit::Failed, |report| report.outcome.into());
         let _ = settle.send(report);

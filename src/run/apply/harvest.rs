@@ -29,9 +29,20 @@ pub struct Remains<'a> {
 pub struct Harvest {
     pub outcome: MemberOutcome,
     /// None where the stored state must stay as it is.
-    pub state: Option<State>,
+    state: Option<State>,
     /// Not masked yet.
     pub orphans: Vec<Orphan>,
+}
+
+impl Harvest {
+    /// What to write. A member that is not known to have begun keeps its stored outputs.
+    pub fn take_state(&mut self, stored: Option<&State>) -> Option<State> {
+        let mut state = self.state.take()?;
+        if self.outcome == MemberOutcome::NotStarted {
+            state.outputs = stored.map(|stored| stored.outputs.clone()).unwrap_or_default();
+        }
+        Some(state).filter(|state| self.outcome != MemberOutcome::NotStarted || stored.is_some() || !state.is_empty())
+    }
 }
 
 /// The best state that an apply left, and whether that is surely its last. None if it saved none.
@@ -107,7 +118,9 @@ impl Remains<'_> {
             let is_blocked = activity.touched.is_empty()
                 && self.unit.blockers.get(&id).is_some_and(|blockers| !blockers.is_disjoint(unfinished));
             let outcome = if is_blocked { MemberOutcome::NotStarted } else { self.own_outcome(id, was_interrupted) };
-            let state = parts.remove(&id).filter(|_| outcome != MemberOutcome::NotStarted);
+            // A log with no ending may have been cut short, by a full disk or a lost machine, and then proves nothing.
+            let is_log_whole = self.activity.succeeded || self.activity.diagnosed;
+            let state = parts.remove(&id).filter(|_| outcome != MemberOutcome::NotStarted || !is_log_whole);
             let orphans = if self.unit.alone.is_some() { Vec::new() } else { orphans(activity, state.as_ref()) };
             (id, Harvest { outcome, state, orphans })
         };

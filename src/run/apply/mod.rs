@@ -1,6 +1,7 @@
 //! Applies an approved round and writes its states back. Nothing here is ever cancelled.
 
 pub mod activity;
+pub mod alone;
 pub mod harvest;
 mod watch;
 
@@ -13,11 +14,11 @@ use std::{
 use futures::{StreamExt, stream};
 
 use self::{
-    harvest::{ERRORED_STATE, Harvest, Remains},
+    harvest::{Harvest, Remains},
     watch::{Watch, Watched},
 };
 use super::{
-    Event, Failure, MemberOutcome, Orphan, ResourceReport, Stage, StateFate, StateView, Status, Step, Tally,
+    Event, Failure, MemberOutcome, Orphan, ResourceReport, Stage, StateFate, Status, Step, Tally,
     desk::stored_view,
     prepare::{Run, cores},
     round::{Round, Unit},
@@ -28,7 +29,7 @@ use crate::{
     compose::State,
     estate::MemberId,
     name::MemberName,
-    plan::{Mode, Severity, Share, Values},
+    plan::{Mode, Severity, Share},
 };
 
 pub fn tally(share: Option<&Share>) -> Tally {
@@ -185,11 +186,16 @@ impl Application<'_> {
         }
         let mut states = std::mem::take(&mut self.refreshed);
         states.retain(|id, _| self.blockers(*id).is_disjoint(&unfinished) && !was_interrupted);
-        states.extend(harvests.iter_mut().filter_map(|(id, (harvest, _))| Some((*id, harvest.state.take()?))));
+        states.extend(
+            harvests
+                .iter_mut()
+                .filter_map(|(id, (harvest, _))| Some((*id, harvest.take_state(run.vault.state(*id).as_deref())?))),
+        );
         let applied: BTreeMap<_, _> = states.iter().map(|(id, state)| (*id, state.clone())).collect();
         is_accounted_for &= run.vault.write(states, Insistence::For(run.options.write_timeout)).await;
+        let mut unread = None;
         for (id, (harvest, remains)) in harvests.iter_mut().filter(|(_, (_, remains))| remains.unit.alone.is_some()) {
-            self.read_back(*id, harvest, remains).await;
+            unread = unread.or(alone::read_back(run, *id, harvest, remains).await.err());
         }
         if is_accounted_for && !self.units.is_empty() {
             let _ = run.vault.journal([], |journal| journal.units.clear());
@@ -200,40 +206,12 @@ impl Application<'_> {
             self.conclude(*id, harvest, remains, applied.get(id).or(stored.as_deref()), &unfinished);
         }
         self.round.undeferred().for_each(|id| run.vault.show_unchanged(id));
-        let failure = self.publish(watched.into_values().zip(&remains));
+        let failure = self.publish(watched.into_values().zip(&remains)).or(unread);
         match failure {
             _ if was_interrupted && !unfinished.is_empty() => Err(Halt::Stopped),
             Some(failure) => Err(failure.into()),
             None if !unfinished.is_empty() => Err(Failure::new(Stage::Apply, "the apply did not finish").into()),
             None => self.unwritten().map_or(Ok(()), |failure| Err(failure.into())),
-        }
-    }
-
-    /// The stock binary has written this member's state itself, or has failed to.
-    async fn read_back(&self, id: MemberId, harvest: &mut Harvest, remains: &Remains<'_>) {
-        let (run, member) = (self.run, &self.run.estate()[id]);
-        let before = run.vault.content_hash(id);
-        let pulled = run.pull(&[id].into()).await;
-        let errored = member.dir.join(ERRORED_STATE);
-        let is_fresh = errored
-            .metadata()
-            .and_then(|file| file.modified())
-            .is_ok_and(|time| jiff::Timestamp::try_from(time).is_ok_and(|time| time >= run.session.started));
-        if is_fresh && !remains.activity.succeeded {
-            let why = format!(
-                "the binary could not write its state; run `{} state push {ERRORED_STATE}` in its directory",
-                member.backend.flavor.program()
-            );
-            return run.vault.mark_unwritten(id, &why, Some(errored));
-        }
-        let state = run.vault.state(id);
-        if let Some(own) = remains.activity.members.get(&id).filter(|_| pulled.is_ok()) {
-            harvest.orphans = harvest::orphans(own, state.as_deref());
-        }
-        if let Some(state) = state.filter(|_| run.vault.content_hash(id) != before) {
-            run.session.note(&member.name, |report| report.state = StateFate::Written);
-            run.session
-                .emit(Event::State { member: member.name.clone(), state: StateView::Written { serial: state.serial } });
         }
     }
 
@@ -261,16 +239,15 @@ impl Application<'_> {
             .into_iter()
             .flat_map(State::objects)
             .filter(|object| object.deposed().is_none())
-            .map(|object| (object.address(), object.fields))
+            .map(|object| (object.address(), object))
             .collect();
         let was_done = |address: &str| {
             harvest.outcome == MemberOutcome::Applied || activity.is_some_and(|own| own.touched.contains(address))
         };
         let changes = entry.share(id).into_iter().flat_map(Share::changes).filter(|(address, _)| was_done(address));
         let resources = changes.map(|(address, action)| {
-            let values = objects.get(address).and_then(|fields| {
-                Some(Values::stored(fields.raw("attributes")?, fields.raw("sensitive_attributes"), &session.secrets))
-            });
+            let values =
+                objects.get(address).zip(state).and_then(|(object, state)| state.values(*object, &session.secrets));
             ResourceReport {
                 address: session.secrets.mask_address(address),
                 action,

@@ -82,6 +82,10 @@ impl<'a> Watch<'a> {
                 () = &mut passing_on => {}
                 () = control.force.cancelled(), if !is_killed => {
                     is_killed = true;
+                    // The last good copy of a state that the binary writes in place.
+                    if let Some(id) = self.unit.alone().filter(|id| self.run.estate()[*id].backend.kind == "local") {
+                        let _ = self.run.vault.pull(id).await;
+                    }
                     process.kill();
                 }
             }

@@ -82,6 +82,10 @@ impl<'a> Linking<'a> {
         )
     }
 
+    pub fn is_likely_to_change(&self, id: MemberId) -> bool {
+        self.moving.contains(&id) || self.edited.contains(&id)
+    }
+
     pub fn is_building(&self, id: MemberId) -> bool {
         self.building.contains(&id)
     }
@@ -156,7 +160,7 @@ impl<'a> Linking<'a> {
         if self.run.options.mode == Mode::Destroy {
             return self.decide_destroy();
         }
-        let (mut roles, mut failed, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget);
+        let (mut roles, mut held, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget);
         for &id in &self.run.selected {
             if !self.candidates.contains(&id)
                 && !self
@@ -170,7 +174,7 @@ impl<'a> Linking<'a> {
             if let Some(upstream) = waiting {
                 self.defer(id, format!("its upstream {} is deferred", self.estate[upstream].name), false);
             }
-            let broken = self.ancestors(id).find(|ancestor| failed.contains(ancestor));
+            let broken = self.ancestors(id).find(|ancestor| held.contains(ancestor));
             self.blocked.extend(broken.map(|upstream| (id, upstream)));
             if self.deferred.contains_key(&id) || broken.is_some() {
                 continue;
@@ -178,9 +182,14 @@ impl<'a> Linking<'a> {
             let role = self.role(id, &budget);
             if let Some((reason, can_join)) = self.hazard(id, &role).or_else(|| self.overspent(id, &role, &mut budget))
             {
-                self.defer(id, reason, can_join);
+                // An upstream that has never been applied may yet turn out to have nothing to do.
+                if self.ancestors(id).any(|upstream| self.is_changing(upstream) && self.findings(upstream).is_none()) {
+                    held.insert(id);
+                } else {
+                    self.defer(id, reason, can_join);
+                }
             } else if self.has_failed(id, &role) {
-                failed.insert(id);
+                held.insert(id);
             } else {
                 roles.insert(id, if self.run.is_alone(id) { Role::default() } else { role });
             }

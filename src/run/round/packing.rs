@@ -16,7 +16,7 @@ use crate::{
 /// In resources. Below the first, a second process costs more than it saves.
 const WORTH_A_PROCESS: usize = 100;
 const WORTH_A_HEAVY_PROCESS: usize = 1_500;
-const COMFORTABLE: usize = 500;
+const COMFORTABLE: usize = 300;
 
 /// Roughly how many resources a member has.
 pub fn size(run: &Run, id: MemberId) -> usize {
@@ -24,7 +24,7 @@ pub fn size(run: &Run, id: MemberId) -> usize {
     declared.max(run.vault.state(id).map_or(0, |state| state.objects().count())).max(1)
 }
 
-pub fn pack(run: &Run, members: Recipe) -> Vec<Recipe> {
+pub fn pack(run: &Run, members: Recipe, is_likely_to_change: impl Fn(MemberId) -> bool) -> Vec<Recipe> {
     let mut sets = UnionFind::new(run.estate().members.len());
     for (id, role) in &members {
         role.waits_for.iter().chain(&role.deletes_before).for_each(|other| _ = sets.union(*id, *other));
@@ -41,6 +41,16 @@ pub fn pack(run: &Run, members: Recipe) -> Vec<Recipe> {
     }
     let mut groups: Vec<_> = groups.into_values().collect();
     groups.sort_by_key(|(weight, _)| std::cmp::Reverse(*weight));
+    if bin_count(run, &groups) < 2 {
+        return [fill(run, groups), alone].concat();
+    }
+    // `show` and `apply` go through a whole root, so what is likely to change is kept from the rest.
+    let (hot, cold) = groups.into_iter().partition(|(_, group)| group.keys().any(|id| is_likely_to_change(*id)));
+    [fill(run, hot), fill(run, cold), alone].concat()
+}
+
+/// Takes the groups heaviest first.
+fn fill(run: &Run, groups: Vec<(usize, Recipe)>) -> Vec<Recipe> {
     let mut bins = vec![(0, Recipe::new()); bin_count(run, &groups)];
     for (weight, group) in groups {
         if let Some((load, bin)) = bins.iter_mut().min_by_key(|(load, _)| *load) {
@@ -48,7 +58,7 @@ pub fn pack(run: &Run, members: Recipe) -> Vec<Recipe> {
             bin.extend(group);
         }
     }
-    bins.into_iter().map(|(_, bin)| bin).chain(alone).collect()
+    bins.into_iter().map(|(_, bin)| bin).collect()
 }
 
 fn bin_count(run: &Run, groups: &[(usize, Recipe)]) -> usize {

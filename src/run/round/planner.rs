@@ -56,7 +56,7 @@ pub async fn plan(run: &Run, candidates: BTreeSet<MemberId>) -> Result<Round, Fa
     let mut attempts: Vec<Rc<Attempt>> = Vec::new();
     loop {
         let roles = linking.decide();
-        let covered = cover(&attempts, &roles);
+        let covered = cover(run, &attempts, &roles);
         let mut missing: Recipe = roles.into_iter().filter(|(id, _)| !covered.contains_key(id)).collect();
         if missing.is_empty() {
             return Ok(conclude(&linking, &covered));
@@ -68,8 +68,9 @@ pub async fn plan(run: &Run, candidates: BTreeSet<MemberId>) -> Result<Round, Fa
         tracing::info!(members = missing.len(), "planning");
         missing.keys().for_each(|id| run.session.status(&run.estate()[*id].name, Status::Planning));
         // Plans wait on providers' APIs at least as much as on the processor.
-        let planned =
-            stream::iter(packing::pack(run, missing)).map(|recipe| attempt(run, recipe)).buffer_unordered(2 * cores());
+        let planned = stream::iter(packing::pack(run, missing, |id| linking.is_likely_to_change(id)))
+            .map(|recipe| attempt(run, recipe))
+            .buffer_unordered(2 * cores());
         for attempt in unfit.into_iter().chain(planned.collect::<Vec<_>>().await).map(Rc::new) {
             linking.learn(&attempt);
             attempts.push(attempt);
@@ -147,7 +148,7 @@ async fn attempt(run: &Run, recipe: Recipe) -> Attempt {
 }
 
 /// For each member, a plan made so far that still holds for it. Newer plans win.
-fn cover<'a>(attempts: &'a [Rc<Attempt>], roles: &Recipe) -> BTreeMap<MemberId, &'a Attempt> {
+fn cover<'a>(run: &Run, attempts: &'a [Rc<Attempt>], roles: &Recipe) -> BTreeMap<MemberId, &'a Attempt> {
     let mut needed_by = BTreeMap::<MemberId, Vec<MemberId>>::new();
     for (id, role) in roles {
         role.waits_for
@@ -157,7 +158,10 @@ fn cover<'a>(attempts: &'a [Rc<Attempt>], roles: &Recipe) -> BTreeMap<MemberId, 
     }
     let mut covered = BTreeMap::new();
     for attempt in attempts.iter().rev().filter(|attempt| attempt.is_sound()) {
-        let has_role = |id: &MemberId| roles.get(id).is_some_and(|role| attempt.recipe.get(id) == Some(role));
+        let ran_alone = attempt.unit.as_ref().is_some_and(|unit| unit.alone().is_some());
+        let has_role = |id: &MemberId| {
+            run.is_alone(*id) == ran_alone && roles.get(id).is_some_and(|role| attempt.recipe.get(id) == Some(role))
+        };
         let holds = |id: &MemberId| {
             has_role(id) && !covered.contains_key(id) && needed_by.get(id).into_iter().flatten().all(has_role)
         };

@@ -46,12 +46,9 @@ fn summary(state: Option<&State>) -> String {
 impl Vault {
     /// The record. Beside it, as `.tfstate`, stands the bare state for the stock binary and for people.
     fn kept_file(&self, slot: &Slot) -> PathBuf {
-        let readable: String =
-            slot.name.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
-        self.session
-            .home
-            .path("kept")
-            .join(format!("{readable}-{}.json", &hex::encode(Sha256::digest(&*slot.name))[..8]))
+        // By location, since a name can change, and can stand for another workspace tomorrow.
+        let place = slot.location.as_ref().map_or(&*slot.name, |location| &location.0);
+        self.session.home.path("kept").join(format!("{}.json", &hex::encode(Sha256::digest(place))[..16]))
     }
 
     pub(super) fn has_kept_file(&self, slot: &Slot) -> bool {

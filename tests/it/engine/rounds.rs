@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{BASE, UPSTREAM_ID, reads};
-use crate::support::{BINARIES, Estate};
+use crate::support::{BINARIES, Estate, Ran};
 
 fn pair(app: &str) -> Estate {
     Estate::new(&[("base/main.tf", BASE), ("app/main.tf", &(reads("base") + &app.replace("UP", UPSTREAM_ID)))])
@@ -165,4 +165,49 @@ fn arguments_after_the_dashes_go_to_the_stock_plan() {
     )]);
     let rows = estate.plan_rows(&["app", "--", "-generate-config-out=made.tf"]);
     assert!(rows[0]["alone"].is_string() && estate.read("app/made.tf").contains("random_uuid"));
+}
+
+#[test]
+fn an_upstream_that_has_nothing_to_do_defers_nobody() {
+    let config = "[members.base]\nalone = true\n[members.app]\nafter = [\"base\"]";
+    let estate = Estate::new(&[("tfcompose.toml", config), ("base/main.tf", "locals {}"), ("app/main.tf", BASE)]);
+    assert!(estate.plan_rows(&[]).iter().all(|row| row["deferred"].is_null()));
+}
+
+#[test]
+fn linking_on_a_guess_does_not_change_the_digest() {
+    let estate = pair("resource \"terraform_data\" \"r\" { input = fileexists(UP) }");
+    estate.apply_with(&[]);
+    estate.write("base/more.tf", r#"resource "terraform_data" "more" {}"#);
+    let digest = || estate.tfcompose(&["plan", "--json"]).exits(0).json()["digest"].clone();
+    let guessed = digest();
+    std::fs::remove_dir_all(estate.root.join(".tfcompose")).unwrap();
+    assert_eq!(digest(), guessed);
+}
+
+#[test]
+fn a_large_provider_is_shown_from_its_remembered_schema() {
+    // Bytes after an executable's end change nothing but its size.
+    let mirror = std::env::var("TF_CLI_CONFIG_FILE").unwrap().replace(".tfrc", "/plugins/registry.terraform.io");
+    for binary in BINARIES {
+        let mut estate = Estate::new(&[("app/main.tf", "resource \"random_password\" \"r\" { length = 9 }")]);
+        let host = if binary == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
+        let copy = format!(
+            "mkdir -p $HOME/m/{host}/hashicorp; cd $HOME/m/{host}/hashicorp; cp -r '{mirror}/hashicorp/random' ."
+        );
+        Ran::of(&mut estate.command("sh", "", &["-ec", &format!("{copy}; truncate -s 101M random/*/*/*")])).exits(0);
+        let changes = |estate: &Estate| {
+            estate.tfcompose(&["plan", "--binary", binary, "--plan-json", ".json"]).exits(0);
+            estate.json(".json/app.json")["resource_changes"].clone()
+        };
+        let expected = changes(&estate);
+        let config = estate.outside.join("large.tfrc");
+        let installation =
+            format!("provider_installation {{\nfilesystem_mirror {{ path = {:?} }}\n}}", estate.outside.join("m"));
+        std::fs::write(&config, installation).unwrap();
+        estate.env.insert("TF_CLI_CONFIG_FILE".into(), config.to_str().unwrap().into());
+        assert_eq!(changes(&estate), expected);
+        let found = "ls .tfcompose/providers/*/schemas; ! grep 'real providers' .tfcompose/logs/*";
+        Ran::of(&mut estate.command("sh", "", &["-ec", found])).exits(0);
+    }
 }

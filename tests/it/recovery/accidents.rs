@@ -172,3 +172,61 @@ fn a_local_state_that_changed_after_the_kill_is_not_overwritten() {
     assert_eq!(estate.read("app/terraform.tfstate"), theirs);
     estate.assert_nothing_is_left();
 }
+
+#[test]
+fn recovery_in_another_workspace_writes_nothing_there() {
+    let mut estate = Estate::new(&[("app/main.tf", &format!("{FIRST}{GATE}"))]);
+    estate.env.insert("TF_WORKSPACE".into(), "staging".into());
+    let mut child = estate.apply_up_to_the_gate("tofu", &[]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    estate.write("app/go", "");
+    estate.env.insert("TF_WORKSPACE".into(), "default".into());
+    estate.tfcompose(&["recover"]).exits(1).says("staging").says("TF_WORKSPACE");
+    assert_eq!(estate.read("app/terraform.tfstate"), "");
+    estate.env.insert("TF_WORKSPACE".into(), "staging".into());
+    estate.tfcompose(&["recover"]).exits(0);
+    assert_eq!(resource_names(&estate.json("app/terraform.tfstate.d/staging/terraform.tfstate")).len(), 3);
+}
+
+#[test]
+fn a_state_is_written_though_the_log_of_its_apply_is_lost() {
+    let estate = Estate::new(&[("app/main.tf", &format!("{FIRST}{GATE}"))]);
+    let mut child = estate.apply_up_to_the_gate("tofu", &[]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    estate.write("app/go", "");
+    wait_until("the apply", || processes_in(&estate.root) == 0);
+    fs::write(composed_root(&estate).join("apply.jsonl"), "").unwrap();
+    estate.tfcompose(&["recover"]).exits(0);
+    assert_eq!(resource_names(&estate.json("app/terraform.tfstate")), ["first", "gate", "last"]);
+}
+
+#[test]
+fn an_interrupt_still_arrives_after_a_hang_up() {
+    let estate = Estate::new(&[("app/main.tf", &format!("{FIRST}{GATE}"))]);
+    let child = estate.apply_up_to_the_gate("tofu", &[]);
+    kill_process(Pid::from_child(&child), Signal::HUP).unwrap();
+    assert_eq!(estate.locked_members(), ["app"]);
+    kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+    finish(child).exits(130);
+    assert_eq!(resource_names(&estate.json("app/terraform.tfstate")), ["first", "gate"]);
+}
+
+#[test]
+fn members_fall_back_to_running_alone_in_order_when_a_linked_plan_crashes() {
+    let crashes_once = r#"data "external" "crash" {
+  program = ["sh", "-c", "if [ -e armed ]; then rm armed; kill -9 $(cut -d' ' -f4 /proc/$PPID/stat); elif [ -e arm ]; then mv arm armed; fi; echo {}"]
+}"#;
+    let base = "variable \"v\" { default = 1 }\nresource \"terraform_data\" \"r\" { input = var.v }\noutput \"v\" { value = terraform_data.r.output }\n";
+    let app = Place::local().with("path", "../base/terraform.tfstate").read_as("base")
+        + "resource \"terraform_data\" \"r\" { input = data.terraform_remote_state.base.outputs.v }\n"
+        + crashes_once;
+    let estate = Estate::new(&[("base/main.tf", base), ("app/main.tf", &app)]);
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(0);
+    estate.write("app/arm", "");
+    estate.tfcompose(&["apply", "--auto-approve", "--var", "v=2", "--report", "report.json"]).exits(0);
+    let report = estate.json("report.json");
+    assert!(report["members"][0]["alone"].is_string() && report["members"][1]["round"] == 2, "{report}");
+    estate.tfcompose(&["plan", "--var", "v=2", "--detailed-exitcode"]).exits(0);
+}

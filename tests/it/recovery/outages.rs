@@ -128,3 +128,29 @@ fn a_kept_state_never_replaces_one_that_it_did_not_come_from() {
     assert_eq!(outage.stored_id(), theirs);
     there.assert_nothing_is_left();
 }
+
+#[test]
+fn a_kept_state_follows_its_location_and_not_its_name() {
+    let outage = Outage::new();
+    let mut estate = outage.with_a_kept_state();
+    estate.env.insert("TF_WORKSPACE".into(), "other".into());
+    estate.tfcompose(&["plan", "network"]).exits(0);
+    estate.tfcompose(&["recover"]).exits(3).says("no member is there now");
+    estate.env.remove("TF_WORKSPACE");
+    fs::rename(estate.root.join("network"), estate.root.join("renamed")).unwrap();
+    estate.tfcompose(&["recover"]).exits(0);
+    assert_eq!(outage.stored_id(), id_that_app_saw(&estate));
+    estate.assert_nothing_is_left();
+}
+
+#[test]
+fn what_the_stock_binary_could_not_write_for_a_member_alone_is_kept_too() {
+    let outage = Outage::new();
+    let estate = outage.checkout();
+    estate.write("tfcompose.toml", "[members.network]\nalone = true");
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(3);
+    outage.is_down.store(false, Ordering::SeqCst);
+    estate.tfcompose(&["recover"]).exits(0);
+    assert!(outage.stored_id().is_string());
+    estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
+}
