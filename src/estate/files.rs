@@ -52,6 +52,20 @@ fn file_calls<'a>(expr: &'a Expr, calls: &mut Vec<&'a Call>) {
     });
 }
 
+fn read_template(path: &Path) -> Option<(String, Expr)> {
+    fs::metadata(path).ok().filter(|file| file.is_file() && file.len() <= MAX_TEMPLATE_BYTES)?;
+    let text = fs::read_to_string(path).ok()?;
+    hcl::parse_template(&text).ok().map(|template| (text, template))
+}
+
+pub fn calls_file_functions(path: &Path) -> bool {
+    read_template(path).is_some_and(|(_, template)| {
+        let mut calls = Vec::new();
+        file_calls(&template, &mut calls);
+        !calls.is_empty()
+    })
+}
+
 struct Search<'a> {
     evaluator: &'a Evaluator<'a>,
     tree: &'a Tree,
@@ -131,12 +145,10 @@ impl Search<'_> {
     fn template(&mut self, path: &Path, node: NodeId) {
         let name = path.to_string_lossy();
         let is_other = [".tf", ".tofu", ".tf.json", ".tfstate", ".backup"].iter().any(|ending| name.ends_with(ending));
-        let small = || fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() <= MAX_TEMPLATE_BYTES);
-        if is_other || !self.examined.insert(path.into()) || !small() {
+        if is_other || !self.examined.insert(path.into()) {
             return;
         }
-        let Ok(text) = fs::read_to_string(path) else { return };
-        let Ok(template) = hcl::parse_template(&text) else { return };
+        let Some((text, template)) = read_template(path) else { return };
         let mut calls = Vec::new();
         file_calls(&template, &mut calls);
         // A template sees only its own arguments, whatever they are called.

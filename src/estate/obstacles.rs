@@ -1,6 +1,10 @@
 //! What the linker cannot compose exactly, so that the member must run alone.
 
-use super::{In, Member, NodeId, environment, files::takes_path, variables};
+use super::{
+    In, Member, NodeId, environment,
+    files::{calls_file_functions, takes_path},
+    variables,
+};
 use crate::{
     hcl::{Block, Origin, Site},
     tool::Flavor,
@@ -92,7 +96,7 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
         "module" if has_expression("source") || has_expression("version") => "a computed module source",
         "output" if node == 0 && block.attribute("ephemeral").is_some_and(variables::is_true) => "an ephemeral output",
         "check" if inner().any(|data| data.label(0) == "terraform_remote_state") => "a read inside a check",
-        _ => in_expressions(block)?,
+        _ => in_expressions(member, block)?,
     };
     Some(what.into())
 }
@@ -102,12 +106,22 @@ fn has_constant_backend(block: In<Block>) -> bool {
     settings.all(|setting| setting.value.is_constant())
 }
 
-fn in_expressions(block: In<Block>) -> Option<&'static str> {
+/// The text that `templatestring` is given cannot be rewritten, wherever it comes from.
+fn may_hold_file_calls(member: &Member) -> bool {
+    let mut sources = member.tree.nodes.iter().flat_map(|node| &node.module.files);
+    member.files.paths.iter().any(|path| calls_file_functions(path))
+        || sources.any(|file| file.text.contains("$${file"))
+}
+
+fn in_expressions(member: &Member, block: In<Block>) -> Option<&'static str> {
     let mut found = None;
     block.item.body.each_attribute(&mut |attribute| {
         attribute.value.each_site(&mut |site| match site {
             Site::Call(call) if takes_path(call) && call.expands && call.arguments.len() == 1 => {
                 found = Some("a file function with expanded arguments");
+            }
+            Site::Call(call) if call.name == "templatestring" && may_hold_file_calls(member) => {
+                found = Some("a template string that may read files");
             }
             Site::Reference(name) if name.root == "data" && name.name(0) == Some("terraform_remote_state") => {
                 let mut attributes = (2..4).filter_map(|step| name.name(step)).take_while(|step| *step != "outputs");

@@ -96,6 +96,18 @@ pub async fn serve(mut current: watch::Receiver<Option<Rc<Run>>>, mut requests: 
     }
 }
 
+/// A plan takes no lock, but whoever holds one may be about to make it stale.
+pub async fn show_held_locks(run: &Run) -> Result<(), Failure> {
+    let estate = run.estate();
+    let visible = run.selected.iter().copied().filter(|id| !run.vault.needs_probe(*id));
+    for (id, lock) in vault::each(visible, async |id| (id, run.vault.look(id, &estate[id].dir).await)).await {
+        if matches!(lock, LockView::Held(_)) {
+            run.session.emit(Event::Lock { member: estate[id].name.clone(), lock });
+        }
+    }
+    Ok(())
+}
+
 /// Shows the state that the run works from, so that the plan on screen stays what was read.
 async fn browse(run: &Run, name: &MemberName) -> Result<StoredView, Failure> {
     let id = run.estate().id(name).map_err(|problem| run.session.refusal(&problem))?;

@@ -1,6 +1,7 @@
 //! The driver: rounds, approval, write-back and recovery, behind one pair of channels.
 
 mod apply;
+mod checks;
 mod control;
 mod course;
 mod desk;

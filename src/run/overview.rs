@@ -19,8 +19,11 @@ pub fn survey(options: &Options) -> Result<Overview, Failure> {
     let Setup { estate, .. } = Setup::read(Setup::setting(options, &session, None)?, &session)?;
     let selected = setup::select(&estate, options, &session)?;
     // An outline needs no secrets, so a variable file that cannot be read only leaves things unresolved.
-    let is_broken = |id: &&MemberId| estate[**id].problems.len() > estate[**id].variables.unreadable.len();
-    setup::check(&estate, &selected.iter().filter(is_broken).copied().collect(), &session)?;
+    for member in selected.iter().map(|id| &estate[*id]) {
+        if let Some(problem) = member.problems.iter().find(|problem| !member.variables.unreadable.contains(problem)) {
+            return Err(session.refusal(problem).of(&member.name));
+        }
+    }
     Ok(overview(&estate, &selected, String::new(), &session, |id| estate[id].alone.clone()))
 }
 

@@ -36,7 +36,7 @@ cases! {
     partial_failure provider_blocks provider_directory provider_names provider_versions quiet_changes refactor_only
     relative_files repeated_reads sensitive_reads templates_read_files unknown_for_each unresolved_read
     upstream_fails_first variables whole_upstream wired_inputs workspaces;
-    tofu_files
+    template_strings tofu_files
 }
 
 #[test]

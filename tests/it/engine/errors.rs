@@ -16,7 +16,8 @@ fn shows_nothing_of_ours(ran: Ran) {
 fn a_plan_error_names_the_member_its_file_and_its_line() {
     let sized = "variable \"size\" {\n  validation {\n    condition     = var.size > 0\n    error_message = \"Too small.\"\n  }\n}\n";
     let call = "module \"shared\" { source = \"../modules/shared\" }\n";
-    let cases: [(&[(&str, &str)], &[&str]); 5] = [
+    type Files<'a> = &'a [(&'a str, &'a str)];
+    let cases: [(Files, &[&str]); 5] = [
         (
             &[(
                 "app/z.tf",

@@ -5,6 +5,7 @@ mod errors;
 mod evaluation;
 mod fuzz;
 mod rounds;
+mod stored;
 
 use serde_json::Value;
 

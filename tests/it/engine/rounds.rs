@@ -40,11 +40,17 @@ fn let_in_a_reader_deletes_before_its_upstream_does() {
 }
 
 #[test]
-fn an_unknown_read_never_reaches_a_provider() {
-    let estate =
-        pair("locals { proxy = UP }\nprovider \"random\" { seed = local.proxy }\nresource \"terraform_data\" \"r\" {}");
-    let rows = estate.plan_rows(&[]);
-    assert!(rows[0]["deferred"].is_null() && rows[1]["deferred"].as_str().unwrap().contains("base"), "{rows:?}");
+fn a_read_is_traced_to_a_provider_through_locals_and_modules() {
+    let app = "locals { up = data.terraform_remote_state.up.outputs }\nmodule \"m\" {\nsource = \"./m\"\nup = local.up\n}\n\
+               provider \"cloud\" { endpoint = module.m.url }";
+    let estate = pair(app);
+    estate.write(
+        "app/m/main.tf",
+        "variable \"up\" {}\noutput \"url\" { value = \"https://${var.up.id}\" }\noutput \"x\" { value = var.up.x }",
+    );
+    let loaded = super::evaluation::load(&estate).unwrap();
+    let reaching: Vec<_> = loaded.flow(1).in_providers.iter().map(|tap| (tap.member, tap.output.as_deref())).collect();
+    assert_eq!(reaching, [(0, Some("id"))]);
 }
 
 #[test]
