@@ -35,7 +35,7 @@ fn graph(roots: usize) {
     }
     let start = Instant::now();
     assert_eq!(run::survey(&Options::new(estate.path().into())).unwrap().members.len(), roots);
-    println!("graph of {roots} roots: {:.0?}, peak {}", start.elapsed(), peak_megabytes());
+    println!("graph of {roots} roots: {:.2?}, peak {}", start.elapsed(), peak_megabytes());
 }
 
 /// From stored bytes to the working state's bytes, and back.
@@ -56,14 +56,25 @@ fn merge_and_split(members: usize) {
     let parts = compose::split(State::parse(&working).unwrap(), &maps);
     let written: usize = parts.values().map(|part| part.to_bytes(Flavor::Tofu).len()).sum();
     println!(
-        "merging and splitting {} MB of state: {:.0?}, peak {}",
+        "merging and splitting {} MB of state: {:.2?}, peak {}",
         written / 1_000_000,
         start.elapsed(),
         peak_megabytes()
     );
 }
 
+/// Without arguments, runs each job in a process of its own, so that each has its own peak.
 fn main() {
-    [1_000, 10_000].into_iter().for_each(graph);
-    [100, 1_000].into_iter().for_each(merge_and_split);
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
+        ["graph", size] => graph(size.parse().unwrap()),
+        ["state", size] => merge_and_split(size.parse().unwrap()),
+        _ => {
+            for job in [["graph", "1000"], ["graph", "10000"], ["state", "102"], ["state", "1020"]] {
+                assert!(
+                    std::process::Command::new(std::env::current_exe().unwrap()).args(job).status().unwrap().success()
+                );
+            }
+        }
+    }
 }

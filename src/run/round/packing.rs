@@ -16,7 +16,7 @@ use crate::{
 /// In resources. Below the first, a second process costs more than it saves.
 const WORTH_A_PROCESS: usize = 100;
 const WORTH_A_HEAVY_PROCESS: usize = 1_500;
-const COMFORTABLE: usize = 300;
+const COMFORTABLE: usize = 600;
 
 /// Roughly how many resources a member has.
 pub fn size(run: &Run, id: MemberId) -> usize {

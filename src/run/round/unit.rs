@@ -138,7 +138,7 @@ impl Unit {
                 let command = run.tool.command(&self.dir, &run.setting.env).env(ADDRESS_VARIABLE, &server.address);
                 // Go collects less often with this, which is a tenth quicker where memory is small anyway.
                 let is_free = self.heavy.is_empty() && !run.setting.env.contains_key("GOGC");
-                if is_free { command.env("GOGC", "250") } else { command }.args([verb])
+                if is_free { command.env("GOGC", "400") } else { command }.args([verb])
             }
         }
     }
