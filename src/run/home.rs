@@ -120,6 +120,10 @@ impl Home {
         private::write_durably(&self.create("runs")?.join(format!("{}.json", report.run)), serde_json::to_vec(report)?)
     }
 
+    pub fn report(&self, run: &str) -> Option<Report> {
+        read(&self.path("runs").join(format!("{run}.json"))).ok()
+    }
+
     pub fn history(&self) -> anyhow::Result<Vec<Report>> {
         let is_report = |path: &&PathBuf| path.extension().is_some_and(|extension| extension == "json");
         let mut reports = self

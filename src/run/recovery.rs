@@ -140,8 +140,16 @@ impl Abandoned {
         }
         is_accounted_for &= vault.write(writable, Insistence::For(patience)).await;
         journal.members.keys().for_each(|id| vault.report(*id));
-        // The list of what to import must be on disk before the log that it comes from is gone.
-        let _ = session.home.record(&self.report(session, names.values()));
+        // The list of what to import must be on disk before the log that it comes from is gone. A
+        // recovery that finds only locks left repeats that list, which nobody may have seen.
+        match session.home.report(&journal.run).filter(|_| journal.units.is_empty()) {
+            Some(earlier) => {
+                earlier.members.into_iter().filter(|member| !member.to_import.is_empty()).for_each(|member| {
+                    session.note(&member.name, |report| report.to_import = member.to_import);
+                })
+            }
+            None => drop(session.home.record(&self.report(session, names.values()))),
+        }
         if is_accounted_for {
             vault.journal([], |journal| journal.units.clear()).map_err(|error| session.failure(error))?;
         }

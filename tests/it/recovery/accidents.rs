@@ -230,3 +230,22 @@ fn members_fall_back_to_running_alone_in_order_when_a_linked_plan_crashes() {
     assert!(report["members"][0]["alone"].is_string() && report["members"][1]["round"] == 2, "{report}");
     estate.tfcompose(&["plan", "--var", "v=2", "--detailed-exitcode"]).exits(0);
 }
+
+#[test]
+fn a_recovery_that_is_repeated_keeps_the_list_of_what_to_import() {
+    let estate = Estate::new(&[("app/main.tf", &format!("{FIRST}{GATE}"))]);
+    let mut child = estate.apply_up_to_the_gate("tofu", &[]);
+    kill_process(Pid::from_child(&child), Signal::STOP).unwrap();
+    kill_children(&child, &["tofu"]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    estate.write("app/go", "");
+    let path = composed_root(&estate).with_file_name("journal.json");
+    let mut journal: serde_json::Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    estate.tfcompose(&["recover"]).exits(0).says("terraform_data.first");
+
+    // As if that recovery had been killed just before it released the locks.
+    journal["units"] = serde_json::json!([]);
+    estate.write(path.to_str().unwrap(), &journal.to_string());
+    estate.tfcompose(&["recover"]).exits(0).says("terraform_data.first");
+}
