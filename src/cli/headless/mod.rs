@@ -107,7 +107,8 @@ async fn carry_out(options: Options, purpose: Purpose, json: bool, console: &Con
     if !json {
         console.out.print(&outputs(&report));
     }
-    let untouched = report.members.iter().all(|member| member.state == StateFate::Unchanged);
+    let untouched =
+        report.members.iter().all(|member| member.state == StateFate::Unchanged && member.to_import.is_empty());
     if recovers && untouched && report.outcome == Outcome::Done {
         console.err.line("Every state is written. Nothing is left to recover.");
     } else {

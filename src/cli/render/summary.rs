@@ -17,6 +17,7 @@ pub fn summary(report: &Report, estate: &Path) -> String {
     let took_part = |member: &&MemberReport| {
         member.state != StateFate::Unchanged
             || member.lock_held
+            || !member.to_import.is_empty()
             || (approved && member.status != MemberOutcome::NoChanges)
     };
     let members: Vec<_> = report.members.iter().filter(took_part).collect();
@@ -75,6 +76,9 @@ fn conclusion(report: &Report, estate: &Path, touched: bool) -> String {
     let (style, sentence) = match report.outcome {
         Outcome::Done if !touched && !report.releases.is_empty() => return String::new(),
         Outcome::Done if !touched => (BOLD, "Nothing to apply.".to_owned()),
+        Outcome::Done if report.members.iter().any(|member| !member.to_import.is_empty()) => {
+            (BOLD, "Recovered. Import or delete the objects above before the next apply.".to_owned())
+        }
         Outcome::Done if report.approvals.is_empty() => (GREEN, "Recovered: every state is written.".to_owned()),
         Outcome::Done => (GREEN, format!("Applied in {took}: {done}.")),
         Outcome::Declined => (BOLD, "Not approved. Nothing was applied.".to_owned()),
