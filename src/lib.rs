@@ -22,4 +22,6 @@ pub mod hcl;
 
 pub mod name;
 
+pub mod paths;
+
 pub mod private;

@@ -4,10 +4,7 @@
 //! missing a read. So a custom endpoint counts, while regions, credentials and the clouds' own
 //! endpoints do not.
 
-use std::{
-    fs,
-    path::{Component, Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
@@ -15,6 +12,7 @@ use super::{
     Location, Spec,
     settings::{Result, Settings},
 };
+use crate::paths::{clean, follow_links};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
 
@@ -80,41 +78,15 @@ pub fn local_path(settings: &Settings) -> Result<PathBuf> {
     })
 }
 
-/// Like `canonicalize`, for a path that need not exist.
+/// Like `canonicalize`, for an absolute path that need not exist.
 pub fn resolve(path: &Path) -> PathBuf {
-    fn walk(resolved: &mut PathBuf, path: &Path, links_left: &mut u8) {
-        for component in path.components() {
-            match component {
-                Component::CurDir => {}
-                Component::ParentDir => _ = resolved.pop(),
-                _ => {
-                    resolved.push(component);
-                    if let (1.., Ok(target)) = (*links_left, fs::read_link(&resolved)) {
-                        *links_left -= 1;
-                        resolved.pop();
-                        walk(resolved, &target, links_left);
-                    }
-                }
-            }
-        }
-    }
-    let mut resolved = PathBuf::new();
-    walk(&mut resolved, path, &mut 40);
-    resolved
+    follow_links(Path::new("/"), path)
 }
 
 /// Go's `path.Join`.
 fn join_clean(parts: &[&str]) -> String {
-    let is_rooted = parts.iter().find(|part| !part.is_empty()).is_some_and(|part| part.starts_with('/'));
-    let mut kept = Vec::new();
-    for segment in parts.iter().flat_map(|part| part.split('/')) {
-        match segment {
-            "" | "." => {}
-            ".." if is_rooted || kept.last().is_some_and(|last| *last != "..") => _ = kept.pop(),
-            _ => kept.push(segment),
-        }
-    }
-    format!("{}{}", if is_rooted { "/" } else { "" }, kept.join("/"))
+    let parts: Vec<_> = parts.iter().copied().filter(|part| !part.is_empty()).collect();
+    clean(Path::new(&parts.join("/"))).to_string_lossy().into_owned()
 }
 
 /// `host[:port]` in one spelling, whatever the scheme and user.

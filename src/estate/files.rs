@@ -9,9 +9,11 @@ use std::{
 use super::{
     NodeId, Tree,
     eval::{Bindings, Evaluator, ScopeId, Value},
-    tree::clean,
 };
-use crate::hcl::{self, Call, Expr, Kind, Part, Site};
+use crate::{
+    hcl::{self, Call, Expr, Kind, Part, Site},
+    paths::clean,
+};
 
 const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
 const MAX_SEARCHED_FILES: usize = 5_000;

@@ -41,7 +41,7 @@ pub use providers::{DependencyLock, LOCK_FILE, ProviderSource, Requirement, requ
 use rayon::prelude::*;
 pub use reads::{Read, ReadInstance};
 pub use select::Selection;
-pub use tree::{NodeId, Tree, clean};
+pub use tree::{NodeId, Tree};
 pub use variables::{Assigned, Typing, Variable, Variables, declaration as variable, flag};
 
 use crate::{

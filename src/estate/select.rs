@@ -8,8 +8,8 @@ use std::{
     process::Command,
 };
 
-use super::{CONFIG_FILE, Estate, Member, MemberId, Problem, tree::clean};
-use crate::{name::MemberName, plan::Mode};
+use super::{CONFIG_FILE, Estate, Member, MemberId, Problem};
+use crate::{name::MemberName, paths::clean, plan::Mode};
 
 #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Selection {

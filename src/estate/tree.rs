@@ -1,20 +1,18 @@
 //! A member's root module and everything it calls.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Component, Path, PathBuf},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fs, path::Path, sync::Arc};
 
 use serde::Deserialize;
 
 use super::{Declaration, Module, Modules, Problem};
-use crate::{hcl::Origin, tool::Flavor};
+use crate::{
+    hcl::Origin,
+    paths::{clean, follow_links},
+    tool::Flavor,
+};
 
 const MAX_CALLS: usize = 20_000;
 const MAX_CALL_DEPTH: usize = 64;
-const MAX_SYMLINKS: usize = 40;
 
 /// A position in `Tree::nodes`. The root is 0, and a parent comes before its children.
 pub type NodeId = usize;
@@ -55,7 +53,7 @@ struct Installed {
     dir: String,
 }
 
-pub fn is_local_source(source: &str) -> bool {
+fn is_local_source(source: &str) -> bool {
     ["./", "../", ".\\", "..\\"].iter().any(|prefix| source.starts_with(prefix))
 }
 
@@ -80,9 +78,7 @@ impl Tree {
                     return tree;
                 }
                 let path = match call.attribute("source").and_then(|source| source.value().as_literal()) {
-                    Some(source) if is_local_source(source) => {
-                        Some(follow_symlinks(dir, &Path::new(&caller_path).join(source.replace('\\', "/"))))
-                    }
+                    Some(source) if is_local_source(source) => Some(local_path(dir, &caller_path, source)),
                     Some(_) => {
                         tree.downloads = true;
                         installed.get(&calls.join(".")).filter(|path| dir.join(path).is_dir()).cloned()
@@ -143,36 +139,8 @@ impl Tree {
     }
 }
 
-/// Removes `.` and `..` without looking at the disk.
-pub fn clean(path: &Path) -> PathBuf {
-    let mut cleaned = PathBuf::new();
-    path.components().for_each(|component| push(&mut cleaned, component));
-    cleaned
-}
-
-fn push(path: &mut PathBuf, component: Component) {
-    match component {
-        Component::CurDir => {}
-        Component::ParentDir if path.file_name().is_some() => drop(path.pop()),
-        other => path.push(other),
-    }
-}
-
-/// As the binaries do for a local module: the path stays relative unless a link is absolute.
-fn follow_symlinks(base: &Path, path: &Path) -> String {
-    let (mut done, mut left, mut followed) = (PathBuf::new(), clean(path), 0);
-    loop {
-        let mut components = left.components();
-        let Some(component) = components.next() else { break };
-        push(&mut done, component);
-        left = match fs::read_link(base.join(&done)) {
-            Ok(target) if followed < MAX_SYMLINKS => {
-                followed += 1;
-                done.pop();
-                target.join(components.as_path())
-            }
-            _ => components.as_path().to_owned(),
-        };
-    }
-    if done.as_os_str().is_empty() { ".".into() } else { done.to_string_lossy().into_owned() }
+/// Where the binaries find a local module, as `path.module` spells it.
+fn local_path(root: &Path, caller: &str, source: &str) -> String {
+    let path = follow_links(root, &clean(&Path::new(caller).join(source.replace('\\', "/"))));
+    if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
 }

@@ -5,7 +5,7 @@ use std::{fs, path::Path, rc::Rc};
 use regex::Regex;
 
 use super::value::{Evaluated, Halt, Value};
-use crate::estate::{files::glob, tree::clean};
+use crate::{estate::files::glob, paths::clean};
 
 /// Bounds what one call can build or read.
 const MAX_BYTES: usize = 1 << 20;

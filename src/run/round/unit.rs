@@ -163,7 +163,7 @@ impl Unit {
             Runner::Alone { id, dir, .. } => {
                 let range = diagnostic.range.take().filter(|range| !range.filename.starts_with('<'));
                 let origin = range.map(|range| Origin {
-                    path: crate::estate::clean(&dir.join(range.filename)).into(),
+                    path: crate::paths::clean(&dir.join(range.filename)).into(),
                     line: range.start.line,
                 });
                 Traced { members: vec![*id], origin, is_ours: false, diagnostic }
