@@ -1,8 +1,7 @@
 //! Works out a member's backend as `init` would: the block, then partial configuration.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Problem, eval::Evaluator, read_values};
@@ -47,29 +46,6 @@ pub fn merged(partials: &[Partial], evaluator: &Evaluator) -> Result<Map<String,
         }
     }
     Ok(merged)
-}
-
-/// The backend that the last `init` in a directory was given.
-#[derive(Deserialize)]
-pub struct Initialised {
-    #[serde(rename = "type")]
-    pub kind: String,
-    config: Map<String, Value>,
-}
-
-impl Initialised {
-    pub fn read(data_dir: &Path) -> Option<Self> {
-        #[derive(Deserialize)]
-        struct Record {
-            backend: Initialised,
-        }
-        let record: Record = serde_json::from_slice(&fs::read(data_dir.join("terraform.tfstate")).ok()?).ok()?;
-        Some(record.backend)
-    }
-
-    pub fn settings(&self) -> Map<String, Value> {
-        without_nulls(&self.config)
-    }
 }
 
 pub fn without_nulls(settings: &Map<String, Value>) -> Map<String, Value> {

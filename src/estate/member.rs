@@ -8,10 +8,11 @@ use std::{
 use super::{
     Assigned, Config, DependencyLock, FileUse, Hooks, InjectedArguments, Modules, Partial, Problem, Read, Setting,
     Tree, Typing, Variables,
-    backend_spec::{self, Initialised, without_nulls},
+    backend_spec::{self, without_nulls},
     config::{MemberConfig, to_json},
     environment::{self, non_empty},
     eval::Evaluator,
+    initialised::{Change, Initialised},
     obstacles, reads,
     variables::{Assigner, flag},
 };
@@ -246,12 +247,24 @@ impl Member {
         let kind = if block.item.kind == "cloud" { "cloud" } else { block.item.label(0) };
         let evaluator = self.evaluator();
         let Some(written) = backend_spec::settings(&block.item.body, &evaluator) else { return Ok(None) };
+        let spec = |settings: &_| Spec { kind: kind.into(), settings: without_nulls(settings), ..self.backend.clone() };
+        let Some(saved) = initialised.filter(|saved| saved.kind == kind) else {
+            let partial = backend_spec::merged(&self.partial_backend, &evaluator)?;
+            return Ok(Some(spec(&written.into_iter().chain(partial).collect())));
+        };
         // Settings that were once given to `init` by hand still hold, as they do for the stock binary.
-        let mut settings =
-            initialised.filter(|saved| saved.kind == kind).map(Initialised::settings).unwrap_or_default();
-        settings.extend(written);
-        settings.extend(backend_spec::merged(&self.partial_backend, &evaluator)?);
-        Ok(Some(Spec { kind: kind.into(), settings: without_nulls(&settings), ..self.backend.clone() }))
+        let change = saved.change_to(&written);
+        let (then, now) = (spec(&saved.settings()), spec(&saved.settings().into_iter().chain(written).collect()));
+        match (change, backend::locate(&then), backend::locate(&now)) {
+            (Change::None, ..) => Ok(Some(then)),
+            (Change::Unclear, Ok(then), Ok(now)) if then != now => {
+                let problem = Problem::new(format!("its backend block names {now}, but its last `init` named {then}"));
+                let program = self.backend.flavor.program();
+                let hint = format!("run `{program} init -reconfigure` in its directory, or `init -migrate-state`");
+                Err(problem.at(block.origin()).hint(hint))
+            }
+            _ => Ok(Some(now)),
+        }
     }
 
     fn locate(&mut self, initialised: Option<Initialised>) {

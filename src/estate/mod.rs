@@ -8,6 +8,7 @@ mod eval;
 mod files;
 mod flow;
 mod graph;
+mod initialised;
 mod member;
 mod module;
 mod obstacles;

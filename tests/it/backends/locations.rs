@@ -8,7 +8,9 @@ use tfcompose::backend::{OpenError, locate, locating_settings};
 use super::{
     ours::{assert_has, refusal, spec},
     place::Place,
+    servers::http::Dialect,
 };
+use crate::support::{BINARIES, Estate};
 
 fn located(place: &Place, dir: &Path, workspace: &str) -> String {
     let location = locate(&spec(place, dir, workspace)).unwrap().0;
@@ -145,4 +147,51 @@ fn what_is_not_implemented_is_never_ignored() {
         let OpenError::Unsupported(text) = refusal(&place) else { panic!("{reason} is called invalid") };
         assert_has(&text, reason);
     }
+}
+
+#[test]
+fn what_init_was_given_overrules_the_block_on_every_backend() {
+    let s3 = Place::s3().with("max_retries", "2").with("encrypt", "false").with("shared_config_files", json!(["none"]));
+    let http = Place::http(Dialect::Plain);
+    let elsewhere = http.text("address").replace("127.0.0.1", "block.invalid");
+    let cases = [
+        (Place::local().with("path", "given.tfstate"), "path", "block.tfstate"),
+        (s3.with("forbidden_account_ids", json!([])), "key", ""),
+        (Place::gcs(), "prefix", "block"),
+        (Place::azure(), "key", "block"),
+        (http, "address", &elsewhere),
+        (Place::pg().with("schema_name", "given"), "schema_name", "block"),
+    ];
+    for (place, name, in_block) in cases {
+        for binary in BINARIES {
+            let place = match (place.kind, binary) {
+                ("http", "tofu") => place.clone().with("headers", json!({"x-b": "1", "x-a": "\"2\""})),
+                _ => place.clone(),
+            };
+            let mut estate = Estate::new(&[("main.tf", &place.clone().with(name, in_block).block())]);
+            estate.env.extend(place.env.clone());
+            estate.stock(binary, "", &["init", &format!("-backend-config={name}={}", place.text(name))]).exits(0);
+            let graph = estate.tfcompose(&["graph", "--json"]).exits(0).json();
+            let given = locate(&spec(&place, &estate.root, "default")).unwrap().0;
+            let given = given.strip_prefix(&format!("{}/", estate.root.display())).unwrap_or(&given);
+            assert_eq!(graph["members"][0]["location"], given, "{} with {binary}", place.kind);
+        }
+    }
+}
+
+#[test]
+fn an_edited_block_holds_unless_init_may_have_overruled_it() {
+    let block = |path: &str| Place::local().with("path", path).block() + "output \"o\" { value = 1 }\n";
+    let estate = Estate::new(&[("main.tf", &block("dev.tfstate"))]);
+    estate.stock("tofu", "", &["init"]).exits(0);
+    estate.stock("tofu", "", &["apply", "-auto-approve"]).exits(0);
+    estate.write("moved.tfstate", &estate.read("dev.tfstate"));
+    estate.write("main.tf", &block("moved.tfstate"));
+    estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
+
+    estate.stock("tofu", "", &["init", "-reconfigure", "-backend-config=path=prod.tfstate"]).exits(0);
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(0);
+    estate.stock("tofu", "", &["plan", "-detailed-exitcode"]).exits(0);
+    estate.write("main.tf", &block("dev.tfstate"));
+    estate.tfcompose(&["plan"]).exits(1).says("dev.tfstate").says("prod.tfstate").says("-reconfigure");
 }
