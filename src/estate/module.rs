@@ -192,7 +192,17 @@ impl Module {
             }),
             Err(error) => module.problems.push(Problem::unreadable(dir, error)),
         }
+        module.problems.extend(module.second_backend());
         module
+    }
+
+    /// The linker cuts these blocks, so the binary would never see that there are two.
+    fn second_backend(&self) -> Option<Problem> {
+        let mut blocks = self.backends().filter(|block| !is_override(&block.file.path));
+        let (first, second) = (blocks.next()?, blocks.next()?);
+        let name = first.file.path.file_name().unwrap_or_default().display();
+        let problem = Problem::new(format!("a backend is already configured in {name}"));
+        Some(problem.at(second.origin()).hint("keep one `backend` or `cloud` block"))
     }
 
     pub fn add(&mut self, file: File) {
@@ -282,8 +292,12 @@ impl Module {
         self.blocks().filter(|block| block.item.kind == "terraform").flat_map(In::blocks)
     }
 
+    fn backends(&self) -> impl Iterator<Item = In<'_, Block>> {
+        self.settings().filter(|block| matches!(block.item.kind.as_str(), "backend" | "cloud"))
+    }
+
     pub fn backend(&self) -> Option<In<'_, Block>> {
-        self.settings().filter(|block| matches!(block.item.kind.as_str(), "backend" | "cloud")).last()
+        self.backends().last()
     }
 }
 

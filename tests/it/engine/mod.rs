@@ -4,6 +4,7 @@ mod environment;
 mod errors;
 mod evaluation;
 mod fuzz;
+mod loading;
 mod rounds;
 mod stored;
 
