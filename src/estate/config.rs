@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fmt, fs, io,
+    fmt, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::Problem;
-use crate::hcl::{MAX_FILE_BYTES, Origin};
+use crate::hcl::{File, Origin};
 
 pub const CONFIG_FILE: &str = "tfcompose.toml";
 
@@ -71,15 +71,12 @@ impl fmt::Display for Moment {
 impl Config {
     pub fn load(estate: &Path) -> Result<Self, Problem> {
         let path = estate.join(CONFIG_FILE);
-        match fs::metadata(&path) {
+        let bytes = match File::bytes(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::default()),
-            Ok(file) if file.len() > MAX_FILE_BYTES => return Err(Problem::unreadable(&path, "it is too large")),
-            _ => {}
-        }
-        let text = fs::read_to_string(&path).map_err(|error| match error.kind() {
-            io::ErrorKind::InvalidData => Problem::unreadable(&path, "it is not UTF-8").hint("save it as UTF-8"),
-            _ => Problem::unreadable(&path, error),
-        })?;
+            read => read.map_err(|error| Problem::unreadable(&path, error))?,
+        };
+        let text = String::from_utf8(bytes)
+            .map_err(|_| Problem::unreadable(&path, "it is not UTF-8").hint("save it as UTF-8"))?;
         let source = Some((path.into(), text.match_indices('\n').map(|(offset, _)| offset).collect()));
         match toml::from_str::<Self>(&text) {
             Ok(config) => Ok(Self { source, ..config }),

@@ -1,8 +1,8 @@
 //! A directory of Terraform files, with its override files merged.
 
 use std::{
-    collections::{HashMap, HashSet},
-    fs,
+    collections::{BTreeMap, HashMap, HashSet, btree_map::Entry},
+    fs, io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
@@ -142,7 +142,7 @@ fn is_override(path: &Path) -> bool {
 }
 
 /// The files of a directory that this binary loads, in its order.
-pub fn configuration_files(dir: &Path, flavor: Flavor) -> std::io::Result<Vec<PathBuf>> {
+pub fn configuration_files(dir: &Path, flavor: Flavor) -> io::Result<Vec<PathBuf>> {
     let mut entries = Vec::new();
     for entry in fs::read_dir(dir)? {
         let entry = entry?;
@@ -167,8 +167,25 @@ pub fn configuration_files(dir: &Path, flavor: Flavor) -> std::io::Result<Vec<Pa
 
 /// A file that is not part of a module: variables, backend settings or the dependency lock.
 pub fn read_values(path: &Path) -> Result<File, Problem> {
-    let file = File::read(path, Syntax::JsonValues).map_err(|error| Problem::unreadable(path, error))?;
+    let bytes = repeatable_bytes(path).map_err(|error| Problem::unreadable(path, error))?;
+    // OpenTofu also goes by the content, since a pipe has no telling name.
+    let is_json = bytes.trim_ascii_start().starts_with(b"{");
+    let syntax = if is_json { Syntax::JsonValues } else { Syntax::by_name(path, Syntax::JsonValues) };
+    let file = File::parse(path, &bytes, syntax);
     syntax_problem(&file).map_or(Ok(file), Err)
+}
+
+/// A pipe, as in `--var-file <(decrypt)`, gives its bytes once. Every member needs them, in every round.
+fn repeatable_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    static PIPES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    if fs::metadata(path)?.is_file() {
+        return File::bytes(path);
+    }
+    let mut pipes = PIPES.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(match pipes.entry(path.into()) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(new) => new.insert(File::bytes(path)?).clone(),
+    })
 }
 
 fn syntax_problem(file: &File) -> Option<Problem> {

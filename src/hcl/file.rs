@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Body, Span, json, parser::parse_body};
 
-pub const MAX_FILE_BYTES: u64 = 64 << 20;
+const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// A line of a user's file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,6 +35,12 @@ pub enum Syntax {
     JsonValues,
 }
 
+impl Syntax {
+    pub fn by_name(path: &Path, json: Self) -> Self {
+        if path.extension().is_some_and(|extension| extension == "json") { json } else { Self::Native }
+    }
+}
+
 #[derive(Debug)]
 pub struct File {
     pub path: Arc<Path>,
@@ -55,14 +61,18 @@ pub struct File {
 impl File {
     /// `json` is the syntax to use if the name ends in `.json`.
     pub fn read(path: &Path, json: Syntax) -> io::Result<Self> {
-        let metadata = fs::metadata(path)?;
-        if metadata.len() > MAX_FILE_BYTES {
-            return Err(io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
+        Ok(Self::parse(path, &Self::bytes(path)?, Syntax::by_name(path, json)))
+    }
+
+    pub fn bytes(path: &Path) -> io::Result<Vec<u8>> {
+        let too_large = || io::Error::other(format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20));
+        if fs::metadata(path)?.len() > MAX_FILE_BYTES {
+            return Err(too_large());
         }
         let mut bytes = Vec::new();
-        fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        let is_json = path.extension().is_some_and(|extension| extension == "json");
-        Ok(Self::parse(path, &bytes, if is_json { json } else { Syntax::Native }))
+        // A pipe has no length to ask for.
+        fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES { Err(too_large()) } else { Ok(bytes) }
     }
 
     pub fn parse(path: &Path, bytes: &[u8], syntax: Syntax) -> Self {

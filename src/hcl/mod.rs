@@ -14,7 +14,7 @@ mod walk;
 
 pub use ast::*;
 pub use constant::{constant, literal, quote};
-pub use file::{File, MAX_FILE_BYTES, Origin, Syntax};
+pub use file::{File, Origin, Syntax};
 pub use parser::{SyntaxError, is_name, parse_expression, parse_template};
 pub use splice::{Edits, Generated, parenthesised};
 pub use walk::{Reference, Site};
