@@ -18,8 +18,10 @@ pub struct PassedOver {
 
 /// The directories that hold Terraform files, hidden and git-ignored ones aside.
 pub fn candidates(estate: &Path) -> Result<Vec<PathBuf>, Problem> {
+    // Only when it requires a repository does the walk leave out the ignore files above that one.
+    let is_in_repository = estate.ancestors().any(|dir| dir.join(".git").exists());
     let walk = ignore::WalkBuilder::new(estate)
-        .require_git(false)
+        .require_git(is_in_repository)
         .ignore(false)
         .filter_entry(|entry| entry.file_type().is_some_and(|kind| kind.is_dir()))
         .build();

@@ -41,6 +41,8 @@ pub fn takes_path(call: &Call) -> bool {
 pub struct FileUse {
     /// Absolute, whether or not they exist.
     pub paths: BTreeSet<PathBuf>,
+    /// The directories in which `fileset` looks.
+    pub listed: BTreeSet<PathBuf>,
     /// Some path is not known before a plan.
     pub open_ended: bool,
     /// The text of each template that itself calls a file function, by its clean absolute path.
@@ -131,10 +133,13 @@ impl Search<'_> {
         };
         match call.name.as_str() {
             "abspath" => {}
-            "fileset" => match call.arguments.get(1).and_then(text).and_then(|pattern| glob(&path, &pattern)) {
-                Some(names) => self.found.paths.extend(names.iter().map(|name| path.join(name))),
-                None => self.found.open_ended = true,
-            },
+            "fileset" => {
+                match call.arguments.get(1).and_then(text).and_then(|pattern| glob(&path, &pattern)) {
+                    Some(names) => self.found.paths.extend(names.iter().map(|name| path.join(name))),
+                    None => self.found.open_ended = true,
+                }
+                self.found.listed.insert(path);
+            }
             name => {
                 if name == "templatefile" {
                     self.template(&path, node);

@@ -69,6 +69,8 @@ impl Estate {
             self.members.iter().flat_map(|member| &member.tree.nodes).map(|node| &*node.module.dir).collect();
         let touched: BTreeSet<&Path> =
             changed.iter().filter_map(|path| path.ancestors().find(|dir| homes.contains(dir))).collect();
+        let gone = changed.iter().filter(|path| !path.exists());
+        let emptier: BTreeSet<&Path> = gone.flat_map(|path| path.ancestors()).collect();
         let reconfigured = self.reconfigured_since(reference, &changed);
         let is_changed = |member: &Member| {
             let module_paths = member.tree.declarations().filter_map(|(node, call)| {
@@ -78,6 +80,7 @@ impl Estate {
             let files = member.source_files().map(Path::to_owned).chain(member.files.paths.iter().cloned());
             reconfigured(&member.name)
                 || member.tree.nodes.iter().any(|node| touched.contains(&*node.module.dir))
+                || member.files.listed.iter().any(|dir| emptier.contains(&**dir))
                 || files.chain(module_paths).any(|path| {
                     let spellings = [Some(clean(&path)), path.canonicalize().ok()];
                     spellings.iter().flatten().any(|path| path.ancestors().any(|part| changed.contains(part)))
@@ -111,7 +114,9 @@ impl Estate {
 }
 
 fn is_made_by_the_binary(path: &Path) -> bool {
-    path.iter().filter_map(OsStr::to_str).any(|part| part == ".terraform" || part.contains(".tfstate"))
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_side_file = name.contains(".tfstate.") && (name.ends_with(".backup") || name.ends_with(".lock.info"));
+    name.ends_with(".tfstate") || is_side_file || path.iter().any(|part| part == ".terraform")
 }
 
 fn closure(mut found: BTreeSet<MemberId>, next: impl Fn(MemberId) -> Vec<MemberId>) -> BTreeSet<MemberId> {

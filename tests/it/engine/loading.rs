@@ -24,3 +24,33 @@ fn a_variable_file_that_is_a_pipe_serves_every_member() {
         }
     }
 }
+
+fn selected(estate: &Estate, arguments: &[&str]) -> Vec<String> {
+    let graph = estate.tfcompose(&[&["graph", "--json"], arguments].concat()).exits(0).json();
+    graph["members"].as_array().unwrap().iter().map(|member| member["name"].as_str().unwrap().into()).collect()
+}
+
+#[test]
+fn an_ignore_file_above_the_repository_hides_no_member() {
+    let ignores = [("../.gitignore", "prod\n"), (".gitignore", "scratch\n")];
+    let roots = ["dev/main.tf", "prod/main.tf", "scratch/main.tf"].map(|name| (name, ECHO));
+    let estate = Estate::new(&[&ignores[..], &roots].concat());
+    estate.stock("git", "", &["init"]).exits(0);
+    assert_eq!(selected(&estate, &[]), ["dev", "prod"]);
+}
+
+#[test]
+fn changed_sees_a_file_that_left_a_listing_and_one_named_like_a_state() {
+    let listing = "output \"all\" { value = fileset(\"../policies\", \"*.json\") }\n";
+    let estate = Estate::new(&[("iam/main.tf", listing), ("policies/a.json", "{}"), ("app/s3.tfstate.tf", ECHO)]);
+    let commit =
+        "git init && git add . && git -c user.name=tester -c user.email=tester@example.invalid commit -m start";
+    estate.stock("sh", "", &["-c", commit]).exits(0);
+    for name in ["terraform.tfstate", "terraform.tfstate.17.backup", ".terraform.tfstate.lock.info"] {
+        estate.write(&format!("app/{name}"), "");
+    }
+    std::fs::remove_file(estate.root.join("policies/a.json")).unwrap();
+    assert_eq!(selected(&estate, &["--changed", "HEAD"]), ["iam"]);
+    estate.write("app/s3.tfstate.tf", "locals {}\n");
+    assert_eq!(selected(&estate, &["--changed", "HEAD"]), ["app", "iam"]);
+}
