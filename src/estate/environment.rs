@@ -1,6 +1,10 @@
 //! What the `TF_*` variables of an environment mean for one member.
 
-use std::{fs, path::Path, time::Duration};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use super::{Problem, Variable};
 use crate::tool::Env;
@@ -89,12 +93,20 @@ pub fn obstacle(env: &Env) -> Option<&'static str> {
     if non_empty(env, "TF_REATTACH_PROVIDERS").is_some() {
         return Some("TF_REATTACH_PROVIDERS supplies its providers");
     }
-    let home = Path::new(non_empty(env, "HOME").unwrap_or_default());
-    let configurations = match non_empty(env, "TF_CLI_CONFIG_FILE") {
-        Some(path) => vec![path.into()],
-        None => [".tofurc", ".terraformrc", ".config/opentofu/tofurc"].map(|name| home.join(name)).into(),
-    };
     let overrides = |text: String| text.lines().any(|line| line.trim_start().starts_with("dev_overrides"));
-    let overridden = configurations.iter().any(|path| fs::read_to_string(path).is_ok_and(overrides));
+    let overridden = cli_configurations(env).iter().any(|path| fs::read_to_string(path).is_ok_and(overrides));
     overridden.then_some("the CLI configuration has dev_overrides")
+}
+
+/// Every file that either binary may take its CLI configuration from.
+fn cli_configurations(env: &Env) -> Vec<PathBuf> {
+    if let Some(path) = non_empty(env, "TF_CLI_CONFIG_FILE").or(non_empty(env, "TERRAFORM_CONFIG")) {
+        return vec![path.into()];
+    }
+    let home = Path::new(non_empty(env, "HOME").unwrap_or_default());
+    let tofu = non_empty(env, "XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from).join("opentofu");
+    let files = [home.join(".tofurc"), home.join(".terraformrc"), tofu.join("tofurc")];
+    let entries = [home.join(".terraform.d"), tofu].into_iter().flat_map(fs::read_dir).flatten().flatten();
+    let fragments = entries.map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "tfrc"));
+    files.into_iter().chain(fragments).collect()
 }

@@ -70,6 +70,11 @@ pub fn calls_file_functions(path: &Path) -> bool {
     })
 }
 
+fn is_the_binarys(path: &Path) -> bool {
+    let name = path.to_string_lossy();
+    [".tf", ".tofu", ".tf.json", ".tfstate", ".backup"].iter().any(|ending| name.ends_with(ending))
+}
+
 struct Search<'a> {
     evaluator: &'a Evaluator<'a>,
     tree: &'a Tree,
@@ -105,7 +110,8 @@ impl FileUse {
             if searched.insert(dir.clone()) {
                 let files =
                     ignore::WalkBuilder::new(dir).standard_filters(false).hidden(true).follow_links(true).build();
-                files.flatten().take(MAX_SEARCHED_FILES).for_each(|file| search.template(file.path(), 0));
+                let files = files.flatten().take(MAX_SEARCHED_FILES).filter(|file| !is_the_binarys(file.path()));
+                files.for_each(|file| search.template(file.path(), 0));
             }
         }
         search.found
@@ -150,9 +156,7 @@ impl Search<'_> {
     }
 
     fn template(&mut self, path: &Path, node: NodeId) {
-        let name = path.to_string_lossy();
-        let is_other = [".tf", ".tofu", ".tf.json", ".tfstate", ".backup"].iter().any(|ending| name.ends_with(ending));
-        if is_other || !self.examined.insert(path.into()) {
+        if !self.examined.insert(path.into()) {
             return;
         }
         let Some((text, template)) = read_template(path) else { return };
@@ -163,7 +167,7 @@ impl Search<'_> {
             ["var", "local", "path", "module", "terraform"].map(|name| (name.to_owned(), Value::Unknown)).into();
         calls.iter().for_each(|call| self.call(call, node, 0, &hidden));
         if !calls.is_empty() {
-            self.found.templates.insert(path.into(), text.clone());
+            self.found.templates.insert(path.into(), text);
         }
     }
 }

@@ -109,8 +109,12 @@ fn has_constant_backend(block: In<Block>) -> bool {
 /// The text that `templatestring` is given cannot be rewritten, wherever it comes from.
 fn may_hold_file_calls(member: &Member) -> bool {
     let mut sources = member.tree.nodes.iter().flat_map(|node| &node.module.files);
+    let may_call = |line: &str| {
+        let mut sequences = ["$${", "%%{"].into_iter().filter_map(|opener| line.split_once(opener));
+        sequences.any(|(_, rest)| rest.contains("file") || rest.contains("abspath"))
+    };
     member.files.paths.iter().any(|path| calls_file_functions(path))
-        || sources.any(|file| file.text.contains("$${file"))
+        || sources.any(|file| file.text.lines().any(may_call))
 }
 
 fn in_expressions(member: &Member, block: In<Block>) -> Option<&'static str> {

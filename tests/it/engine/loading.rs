@@ -54,3 +54,38 @@ fn changed_sees_a_file_that_left_a_listing_and_one_named_like_a_state() {
     estate.write("app/s3.tfstate.tf", "locals {}\n");
     assert_eq!(selected(&estate, &["--changed", "HEAD"]), ["app", "iam"]);
 }
+
+#[test]
+fn dev_overrides_are_found_wherever_the_binaries_look() {
+    let overrides = "provider_installation {\n  dev_overrides {\n  }\n}\n";
+    for (variable, value, file) in [
+        ("TERRAFORM_CONFIG", "old", "old"),
+        ("XDG_CONFIG_HOME", "xdg", "xdg/opentofu/tofurc"),
+        ("HOME", "", ".terraform.d/dev.tfrc"),
+    ] {
+        let mut estate = Estate::new(&[("app/main.tf", ECHO), (&format!("../home/{file}"), overrides)]);
+        estate.env.remove("TF_CLI_CONFIG_FILE");
+        estate.env.insert(variable.into(), estate.outside.join(value).to_str().unwrap().into());
+        let graph = estate.tfcompose(&["graph", "--json"]).exits(0).json();
+        assert_eq!(graph["members"][0]["alone"], "the CLI configuration has dev_overrides", "{variable}");
+    }
+}
+
+#[test]
+fn a_file_function_in_any_template_looks_in_the_members_directory() {
+    let by_file = r#"output "seen" { value = templatefile("templates/made.tf", {}) }"#;
+    let by_string = r#"
+locals { template = "$${tostring(fileexists(\"only-here\"))}" }
+output "seen" { value = templatestring(local.template, {}) }"#;
+    let template = ("a/templates/made.tf", r#"is ${fileexists("only-here")}"#);
+    let estate = Estate::new(&[
+        ("tfcompose.toml", "[members.a]\n[members.b]\n"),
+        ("a/main.tf", by_file),
+        ("b/main.tf", by_string),
+        ("a/only-here", ""),
+        ("b/only-here", ""),
+        template,
+    ]);
+    let rows = estate.apply_with(&[]);
+    assert_eq!([&rows[0]["outputs"]["seen"], &rows[1]["outputs"]["seen"]], ["is true", "true"]);
+}
