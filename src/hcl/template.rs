@@ -59,12 +59,16 @@ impl<'a> Parser<'a> {
         let mut parts = Vec::new();
         loop {
             let (mut text, opener) = self.literal(scan)?;
+            // Outside quotes, `~` reaches no further than the one line beside it.
+            let by_line = !matches!(scan.ending, Ending::Quote);
             if std::mem::take(&mut scan.strips_next) {
-                text = text.trim_start().to_owned();
+                let first = text.split_inclusive('\n').next().filter(|_| by_line).unwrap_or(&text);
+                text.drain(..first.len() - first.trim_start().len());
             }
             if opener.is_some() && self.rest().starts_with('~') {
                 self.at += 1;
-                text.truncate(text.trim_end().len());
+                let last = text.split_inclusive('\n').next_back().filter(|_| by_line).unwrap_or(&text);
+                text.truncate(text.len() - last.len() + last.trim_end().len());
             }
             if !text.is_empty() {
                 parts.push(Part::Literal(text));
@@ -180,29 +184,37 @@ impl<'a> Parser<'a> {
 /// Removes the indentation that the lines of a `<<-` heredoc share. Blank lines do not count.
 fn dedent(parts: &mut [Part]) {
     let mut shared = usize::MAX;
-    each_line_start(parts, |line| {
+    each_line_start(parts, &mut true, &mut |line| {
         shared = shared.min(line.chars().take_while(|c| c.is_whitespace()).count());
         0
     });
-    each_line_start(parts, |line| line.chars().take(shared).map(char::len_utf8).sum());
+    each_line_start(parts, &mut true, &mut |line| line.chars().take(shared).map(char::len_utf8).sum());
 }
 
 /// Drops as many bytes from the start of each line as `cut` answers.
-fn each_line_start(parts: &mut [Part], mut cut: impl FnMut(&str) -> usize) {
-    let mut at_start = true;
+fn each_line_start(parts: &mut [Part], at_start: &mut bool, cut: &mut impl FnMut(&str) -> usize) {
     for part in parts {
-        let Part::Literal(text) = part else {
-            if std::mem::take(&mut at_start) {
+        let bodies = match part {
+            Part::Literal(text) => {
+                let mut kept = String::new();
+                for line in text.split_inclusive('\n') {
+                    let blank = line.ends_with('\n') && line.trim().is_empty();
+                    kept.push_str(if *at_start && !blank { &line[cut(line)..] } else { line });
+                    *at_start = line.ends_with('\n');
+                }
+                *text = kept;
+                continue;
+            }
+            Part::Interpolation(_) => Vec::new(),
+            Part::If(_, yes, no) => vec![yes, no],
+            Part::For(_, body) => vec![body],
+        };
+        // A sequence comes before each body and after the last. One that starts a line leaves it no indentation.
+        for body in bodies.into_iter().chain([&mut Vec::new()]) {
+            if std::mem::take(at_start) {
                 cut("");
             }
-            continue;
-        };
-        let mut kept = String::new();
-        for line in text.split_inclusive('\n') {
-            let blank = line.ends_with('\n') && line.trim().is_empty();
-            kept.push_str(if at_start && !blank { &line[cut(line)..] } else { line });
-            at_start = line.ends_with('\n');
+            each_line_start(body, at_start, cut);
         }
-        *text = kept;
     }
 }

@@ -20,6 +20,26 @@ locals {
   names  = ["east", "west"]
   config = { bucket = "b", role = terraform_data.r.id, nested = { n = 2 } }
 }
+locals {
+  indented = <<-EOT
+    first
+    %{ for n in local.names }
+      - ${n}
+    %{ endfor ~}
+    %{ if false }no
+    %{ else }
+     yes
+    %{ endif }
+    EOT
+  stripped = <<-EOT
+    %{ for n in local.names ~}
+      - ${n}
+
+    %{~ endfor ~}
+
+    last
+    EOT
+}
 resource "terraform_data" "r" {}
 module "label" {
   source = "./label"
@@ -37,6 +57,7 @@ const KNOWN: &str = r#"
 var.shape
 [{ a = 1 }, { a = 2 }][*].a
 module.label.text
+[local.indented, local.stripped, local.in_json, "a \n ${~ 1 ~} \n b"]
 format("%s/%03d/%v%%", "a", 7, true)
 [try(local.names[5], local.config.nested.m, "d"), can(local.config.nested.n), lookup({ a = 1 }, "b", 2)]
 [replace("a.b.c", ".", "/"), replace("ab12", "/([a-z]+)\\d/", "$1-"), regex("(\\w)-(\\w)", "a-b"), regexall("\\d", "1a2")]
@@ -68,8 +89,13 @@ pub fn load(estate: &Estate) -> Result<Loaded, tfcompose::estate::Problem> {
 #[test]
 fn what_it_knows_is_what_the_binary_computes() {
     let label = "variable \"name\" {}\noutput \"text\" { value = \"${var.name} in ${path.module}\" }";
-    let estate =
-        Estate::new(&[("app/main.tf", MAIN), ("app/label/main.tf", label), ("app/data.json", "{\"a\": [null]}")]);
+    let in_json = r#"{"locals": {"in_json": "a \n \n${~ 1 ~} \r\n  b\n\n  ${~ 2}"}}"#;
+    let estate = Estate::new(&[
+        ("app/main.tf", MAIN),
+        ("app/more.tf.json", in_json),
+        ("app/label/main.tf", label),
+        ("app/data.json", "{\"a\": [null]}"),
+    ]);
     estate.stock("tofu", "app", &["init"]).exits(0);
     estate.stock("tofu", "app", &["apply", "-auto-approve"]).exits(0);
     let expressions: Vec<_> = KNOWN.trim().lines().collect();
