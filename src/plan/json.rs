@@ -94,6 +94,17 @@ pub(super) fn escaped(text: &str) -> [String; 2] {
     [plain.to_owned(), go]
 }
 
+/// As other encoders write it: in ASCII alone, with slashes escaped, or both.
+pub(super) fn escaped_further(text: &str) -> [String; 3] {
+    let [plain, _] = escaped(text);
+    let unit = |unit: u16| match u8::try_from(unit) {
+        Ok(ascii @ ..0x80) => char::from(ascii).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    let ascii: String = plain.encode_utf16().map(unit).collect();
+    [plain.replace('/', "\\/"), ascii.replace('/', "\\/"), ascii]
+}
+
 /// Whether a mask marks the whole value. One that was cut marks all that lies below the cut.
 pub(super) fn marks_all(mask: &Value) -> bool {
     match mask {

@@ -6,6 +6,7 @@ mod document;
 mod json;
 mod model;
 mod notation;
+mod reading;
 mod secrets;
 mod share;
 mod standard;

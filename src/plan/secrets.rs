@@ -9,9 +9,15 @@ use std::{
 };
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, value::RawValue};
 
-use super::{address, json, text, tree::Node};
+use super::{
+    address, json,
+    reading::{Reading, find_in_base64},
+    text,
+    tree::Node,
+};
 
 /// What stands in for a secret.
 pub(super) const HIDDEN: &str = "(sensitive)";
@@ -163,18 +169,8 @@ impl Secrets {
         }
         let mut found = known.find(text);
         // Escape sequences in the middle of a secret do not keep it from being read.
-        if let Some(parts) = text::visible_parts(text) {
-            let mut visible = String::new();
-            let mut origins = Vec::new();
-            for part in parts.into_iter().filter(|part| !part.is_empty()) {
-                origins.push((visible.len(), part.start));
-                visible.push_str(&text[part]);
-            }
-            let origin = |at: usize| {
-                let (start, origin) = origins[origins.partition_point(|&(start, _)| start <= at) - 1];
-                origin + at - start
-            };
-            found.extend(known.find(&visible).into_iter().map(|range| origin(range.start)..origin(range.end - 1) + 1));
+        if let Some(visible) = Reading::visible(text) {
+            found.extend(known.find(&visible.text).into_iter().map(|range| visible.origin(range)));
         }
         found.sort_unstable_by_key(|range| range.start);
         found.dedup_by(|next, kept| {
@@ -219,20 +215,29 @@ impl Known {
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
-        let mut found = Vec::new();
-        let blind = self.searchers.iter().any(|searcher| searcher.automaton.is_none());
-        if !text.is_empty() && (blind || self.values.contains(text)) {
-            found.push(0..text.len());
-            return found;
-        }
-        let in_word = |beside: Option<char>| beside.is_some_and(char::is_alphanumeric);
-        for automaton in self.searchers.iter().filter_map(|searcher| searcher.automaton.as_ref()) {
-            found.extend(automaton.find_overlapping_iter(text).map(|hit| hit.range()).filter(|hit| {
-                hit.len() >= ANYWHERE_FROM
-                    || !(in_word(text[..hit.start].chars().next_back()) || in_word(text[hit.end..].chars().next()))
-            }));
+        let mut found = self.find_unescaped(text);
+        if let Some(unescaped) = Reading::unescaped(text) {
+            found.extend(self.find_unescaped(&unescaped.text).into_iter().map(|range| unescaped.origin(range)));
         }
         found
+    }
+
+    fn find_unescaped(&self, text: &str) -> Vec<Range<usize>> {
+        let blind = self.searchers.iter().any(|searcher| searcher.automaton.is_none());
+        if !text.is_empty() && (blind || self.values.contains(text)) {
+            return std::iter::once(0..text.len()).collect();
+        }
+        let is_long = |hit: &Range<usize>| hit.len() >= ANYWHERE_FROM;
+        let in_word = |beside: Option<char>| beside.is_some_and(char::is_alphanumeric);
+        let plain = self.hits(text.as_bytes()).filter(|hit| {
+            is_long(hit) || !(in_word(text[..hit.start].chars().next_back()) || in_word(text[hit.end..].chars().next()))
+        });
+        plain.chain(find_in_base64(text, ANYWHERE_FROM, |bytes| self.hits(bytes).filter(is_long).collect())).collect()
+    }
+
+    fn hits(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        let automata = self.searchers.iter().filter_map(|searcher| searcher.automaton.as_ref());
+        automata.flat_map(move |automaton| automaton.find_overlapping_iter(bytes)).map(|hit| hit.range())
     }
 }
 
@@ -251,7 +256,7 @@ pub(super) fn replace<'t>(text: &'t str, secrets: &[Range<usize>]) -> Cow<'t, st
     (concealed + &text[from..]).into()
 }
 
-/// How a secret can turn up: as it is, line by line, and quoted for JSON, HCL, a shell or a URL.
+/// How a secret can turn up: as it is, line by line, and quoted for JSON, HCL or a shell.
 fn spellings(secret: &str) -> BTreeSet<String> {
     let secret = secret.trim();
     let mut spellings = BTreeSet::new();
@@ -259,6 +264,10 @@ fn spellings(secret: &str) -> BTreeSet<String> {
         return spellings;
     }
     spellings.insert(secret.to_owned());
+    // Too short to be looked for in decoded text.
+    if secret.len() < ANYWHERE_FROM {
+        spellings.insert(BASE64_STANDARD.encode(secret));
+    }
     if secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
         return spellings;
     }
@@ -271,8 +280,10 @@ fn spellings(secret: &str) -> BTreeSet<String> {
         }
         spellings.extend([piece.to_owned(), piece.replace('\'', r"'\''"), text::disarm(piece)]);
     }
+    // What is left of a URL's query once its `%` escapes are undone.
+    spellings.insert(secret.replace(' ', "+"));
     if !secret.contains('\n') {
-        spellings.insert(url::form_urlencoded::byte_serialize(secret.as_bytes()).collect());
+        spellings.extend(json::escaped_further(secret));
     }
     spellings.retain(|spelling| spelling.len() >= AS_WORD_FROM);
     spellings
@@ -305,6 +316,46 @@ mod tests {
             r"first line\n  second line",
         ] {
             assert_eq!(secrets.mask(&format!("x{spelling}y")), "x(sensitive)y", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn hides_a_secret_whoever_escaped_it() {
+        let secrets = knowing(json!(["a b+c~d*é/f", "one line\nand another"]));
+        for spelling in [
+            "a+b%2Bc~d%2A%C3%A9%2Ff",
+            "a%20b%2bc%7ed*%c3%a9/f",
+            "one+line%0Aand+another",
+            r"a b+c~d*\u00e9/f",
+            r"a b+c~d*\u00e9\/f",
+        ] {
+            assert_eq!(secrets.mask(&format!("100%: é{spelling}%")), "100%: é(sensitive)%", "{spelling}");
+        }
+    }
+
+    #[test]
+    fn hides_a_secret_in_base64() {
+        let secrets = knowing(json!(["hunter2?>~", "root"]));
+        for (encoded, masked) in [
+            ("aHVudGVyMj8+fg==", HIDDEN),
+            ("é aHVudGVyMj8-fg.", "é (sensitive)."),
+            ("?key=aHVudGVyMj8%2Bfg%3D%3D&b", "?key=(sensitive)&b"),
+            ("aHVudGVy\r\nMj8+fg==\n", "(sensitive)\n"),
+            ("Basic cm9vdA==", "Basic (sensitive)"),
+            ("bm8gc2VjcmV0IGhlcmU=", "bm8gc2VjcmV0IGhlcmU="),
+        ] {
+            assert_eq!(secrets.mask(encoded), masked, "{encoded}");
+        }
+    }
+
+    #[test]
+    fn hides_every_bit_of_a_secret_inside_a_larger_base64_value() {
+        let secrets = knowing(json!(["hunter22", "HUNTER##"]));
+        for (path, before, after) in (0..64).map(|n| (&"/a/b"[..n % 4], &"user:"[..n / 4 % 4], &"@host"[..n / 16])) {
+            let shown =
+                |secret| secrets.mask(&format!("{path}{}", BASE64_STANDARD.encode(format!("{before}{secret}{after}"))));
+            assert!(shown("hunter22").starts_with(path));
+            assert_eq!(shown("hunter22"), shown("HUNTER##"), "{path} {before} {after}");
         }
     }
 
