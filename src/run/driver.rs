@@ -46,7 +46,7 @@ pub async fn serve(
             }
             current.send_replace(None);
             let course = Course::new(&session, &purpose, &current);
-            let ended = driver.attend(&session, course.follow(options.clone())).await;
+            let ended = driver.attend(&session, course.follow(&mut options)).await;
             session.control.applying.set(false);
             let report = Arc::new(session.report(ended));
             publish(&session, &report, &options, &purpose);

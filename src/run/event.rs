@@ -45,6 +45,8 @@ pub enum Command {
 
 #[derive(Clone, Debug)]
 pub enum Event {
+    /// A run begins with these, which for a saved plan are the plan's own. Their variables are not masked.
+    Started(Box<Options>),
     /// Sent at the start of each run, which it resets.
     Estate(Arc<Overview>),
     /// An earlier run did not finish. The dashboard's run waits for `Command::Recover`; a headless one recovers by itself.

@@ -8,6 +8,7 @@ pub use crate::estate::{Selection, Variable};
 use crate::{
     name::MemberName,
     plan::{Digest, Mode},
+    tool::Env,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,6 +24,8 @@ pub struct Options {
     pub replaces: Vec<MemberAddress>,
     /// In command-line order; the last one wins.
     pub variables: Vec<Variable>,
+    /// A saved plan's `TF_VAR_*`, for an environment that lacks them.
+    pub saved_env: Env,
     pub parallelism: Option<usize>,
     pub lock_timeout: Duration,
     pub write_timeout: Duration,
@@ -45,6 +48,7 @@ impl Options {
             excludes: Vec::new(),
             replaces: Vec::new(),
             variables: Vec::new(),
+            saved_env: Env::new(),
             parallelism: None,
             lock_timeout: Duration::ZERO,
             write_timeout: Duration::from_secs(240),

@@ -33,7 +33,7 @@ impl Setup {
         if !session.dir.is_dir() {
             return Err(session.failure(format!("{} is not a directory", session.dir.display())).hint("correct -C"));
         }
-        let env = environment();
+        let env: Env = options.saved_env.clone().into_iter().chain(environment()).collect();
         let config = Config::load(&session.dir).map_err(|problem| session.refusal(&problem))?;
         let chosen = options.binary.clone().or(config.binary);
         let is_installed = |flavor: &Flavor| Tool::locate(flavor.program(), &env, &session.dir).is_some();

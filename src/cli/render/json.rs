@@ -92,7 +92,7 @@ pub fn event(event: &Event) -> Option<Value> {
         Event::State { member, state } => line("state", merged(json!({"member": member}), lenient(state))),
         Event::Notice { kind, text } => line("notice", json!({"kind": kind, "text": text})),
         Event::Finished(report) => line("finished", json!({"report": lenient(report)})),
-        Event::Applied { .. } | Event::Stored { .. } => return None,
+        Event::Started(_) | Event::Applied { .. } | Event::Stored { .. } => return None,
     })
 }
 

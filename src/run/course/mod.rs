@@ -54,11 +54,12 @@ impl<'a> Course<'a> {
         matches!(self.purpose, Purpose::Review { .. })
     }
 
-    pub async fn follow(mut self, mut options: Options) -> Result<(), Halt> {
+    /// A saved plan replaces the options with its own, so that a run that follows it asks the same.
+    pub async fn follow(mut self, options: &mut Options) -> Result<(), Halt> {
         let session = self.session;
         session.enter(Stage::Discover);
         if let Purpose::Recover { discard } = self.purpose {
-            return self.only_recover(&options, discard).await;
+            return self.only_recover(options, discard).await;
         }
         if let Purpose::Apply(Approval::Saved(path)) | Purpose::Review { saved: Some(path), .. } = self.purpose {
             let saved = Saved::open(path)
@@ -66,14 +67,15 @@ impl<'a> Course<'a> {
             if saved.selects_nothing() {
                 return Ok(());
             }
-            options = saved.options(options, &session.dir);
+            *options = saved.options(options.clone(), &session.dir);
             self.saved = Some(saved);
         }
-        let mut run = self.begin(&options, self.saved.as_ref().map(Saved::flavor)).await?;
+        session.emit(Event::Started(Box::new(options.clone())));
+        let mut run = self.begin(options, self.saved.as_ref().map(Saved::flavor)).await?;
         if let Some(other) = run.rightful_binary().filter(|_| self.saved.is_none()) {
             self.current.send_replace(None);
             drop(run);
-            run = self.begin(&options, Some(other)).await?;
+            run = self.begin(options, Some(other)).await?;
         }
         let ended = self.rounds(&run).await;
         let closed = run.vault.close().await;
@@ -101,8 +103,7 @@ impl<'a> Course<'a> {
     /// Up to the first reading of the states, which takes no lock.
     async fn begin(&mut self, options: &Options, sign: Option<Flavor>) -> Result<Rc<Run>, Halt> {
         let session = self.session;
-        let mut setting = Setup::setting(options, session, sign)?;
-        self.saved.iter().for_each(|saved| saved.complete(&mut setting));
+        let setting = Setup::setting(options, session, sign)?;
         let (mut setup, tool) = session.unless_stopped(Setup::with_tool(setting, session)).await?;
         if tool.flavor == Flavor::Terraform && !options.excludes.is_empty() {
             return Err(session

@@ -6,7 +6,6 @@ use std::{
     io::{Cursor, Read, Write},
     path::{Path, PathBuf},
     rc::Rc,
-    sync::Arc,
 };
 
 use anyhow::{Context, bail};
@@ -16,7 +15,7 @@ use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 use super::{Entry, Manifest, Round, Unit};
 use crate::{
     compose::Recipe,
-    estate::{MemberId, Setting, flag, variable},
+    estate::{MemberId, flag, variable},
     hcl::Origin,
     name::MemberName,
     plan::{Deferral, Digest, Mode},
@@ -186,16 +185,13 @@ impl Saved {
             replaces: index.replaces.clone(),
             together: index.together.clone(),
             variables: variables.chain(given.variables.iter().cloned()).collect(),
+            saved_env: index.env.clone(),
             ..given
         }
     }
 
     pub fn selects_nothing(&self) -> bool {
         self.index.selected.is_empty()
-    }
-
-    pub fn complete(&self, setting: &mut Setting) {
-        setting.env = Arc::new(self.index.env.clone().into_iter().chain((*setting.env).clone()).collect());
     }
 
     /// Installs what the plan ran with, so that a manifest can be taken to compare.

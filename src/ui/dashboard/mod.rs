@@ -140,7 +140,7 @@ impl Dashboard {
     pub fn on_event(&mut self, event: Event, now: Timestamp) {
         self.now = now;
         let revision = self.run.revision;
-        let restarts = matches!(event, Event::Estate(_));
+        let restarts = matches!(event, Event::Started(_) | Event::Estate(_));
         self.anticipate(&event);
         self.run.take(event, now);
         if restarts {
@@ -155,6 +155,7 @@ impl Dashboard {
     /// What an event means for the screen, beyond what the run records.
     fn anticipate(&mut self, event: &Event) {
         match event {
+            Event::Started(options) => (self.planned, self.options) = (*options.clone(), *options.clone()),
             Event::Unfinished(_) if !self.read_only => self.open(Overlay::Recover),
             Event::MissingVariables(variables) => self.open(Overlay::Variables(Form::new(variables.clone()))),
             Event::Planned(plan) if plan.round == 1 || plan.has_changes() || plan.has_errors() => {

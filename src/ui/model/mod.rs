@@ -183,6 +183,7 @@ impl Run {
             self.revision += 1;
         }
         match event {
+            Event::Started(_) => self.restart(self.overview.clone(), now),
             Event::Estate(overview) => self.restart(Some(overview), now),
             Event::Unfinished(runs) => self.unfinished = runs,
             Event::Stage { round, stage } => self.enter(round, stage, now),

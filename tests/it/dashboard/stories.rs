@@ -132,6 +132,22 @@ fn resources_are_targeted_replaced_and_destroyed_from_the_screen() {
 }
 
 #[test]
+fn a_saved_plan_is_shown_and_planned_again_with_its_own_options() {
+    let main = "variable \"size\" {}\nresource \"terraform_data\" \"a\" {}\nresource \"terraform_data\" \"b\" {}\n";
+    let mut estate = Estate::new(&[("site/main.tf", main)]);
+    estate.env.insert("TF_VAR_size".to_owned(), "3".to_owned());
+    let mut estate = applied(estate);
+    estate.tfcompose(&["plan", "--destroy", "--target", "site:terraform_data.a", "--out", "../saved"]).exits(0);
+    estate.env.remove("TF_VAR_size");
+
+    let mut pty = open(&estate, &["--plan", "../saved"]);
+    pty.wait_for("a approve").press("a").wait_for("Only these targets:").press("\x1b").wait_for("a approve");
+    // The help hides the footer, so the next `a approve` is the new plan's.
+    pty.press("?").wait_for("esc close").press("?p").approve().wait_for("Applied 1 change").quit(0);
+    assert!(instance(&estate, "site", "a").is_null() && instance(&estate, "site", "b").is_object());
+}
+
+#[test]
 fn keys_typed_ahead_approve_nothing() {
     let estate = two_members();
     let mut pty = open(&estate, &[]);
