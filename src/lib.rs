@@ -25,3 +25,5 @@ pub mod name;
 pub mod paths;
 
 pub mod private;
+
+mod signals;

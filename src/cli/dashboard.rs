@@ -2,6 +2,7 @@
 
 use std::{io::IsTerminal, path::PathBuf};
 
+use anyhow::Context;
 use futures::FutureExt;
 
 use super::{
@@ -15,6 +16,7 @@ use super::{
 use crate::{
     demo,
     run::{Options, Outcome},
+    signals::Signals,
     ui::{self, Settings},
 };
 
@@ -28,11 +30,10 @@ pub async fn open(args: args::Dashboard, global: &Global, console: &Console) -> 
 pub async fn demo(args: args::Demo, global: &Global, console: &Console) -> Ended {
     require_terminal(console)?;
     console.err.line("Setting up the demo estate...");
-    // Listening keeps Ctrl-C from ending the process before the scratch directory is removed.
-    let mut interrupt = Box::pin(tokio::signal::ctrl_c());
-    let _ = interrupt.as_mut().now_or_never();
+    // Listening keeps a signal from ending the process before the scratch directory is removed.
+    let mut signals = Signals::listen().context("cannot listen for signals")?;
     let demo = demo::prepare(global.binary()?, args.s3_endpoint).await;
-    if interrupt.now_or_never().is_some() {
+    if signals.next().now_or_never().is_some() {
         return Ok(Exit::Interrupted);
     }
     let demo = demo?;

@@ -7,41 +7,22 @@ use std::{
 };
 
 use crossterm::event::{Event as TerminalEvent, KeyCode};
-use futures::FutureExt;
 use jiff::Timestamp;
-use tokio::{
-    process::Child,
-    signal::unix::{Signal, SignalKind, signal},
-    sync::mpsc,
-    time::sleep_until,
-};
+use tokio::{process::Child, sync::mpsc, time::sleep_until};
 
 use super::{
     dashboard::{Dashboard, Effect},
     editor,
     terminal::{Input, Terminal},
 };
-use crate::run::{Command, Event};
+use crate::{
+    run::{Command, Event},
+    signals::{Heard, Signals},
+};
 
 /// Between frames that only the engine asked for. A key is answered at once.
 const FRAME_GAP: Duration = Duration::from_millis(33);
 const EVENTS_PER_BATCH: usize = 1_024;
-
-pub struct Signals {
-    hang_up: Signal,
-    interrupt: Signal,
-    terminate: Signal,
-}
-
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        Ok(Self {
-            hang_up: signal(SignalKind::hangup())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            terminate: signal(SignalKind::terminate())?,
-        })
-    }
-}
 
 /// Who has the terminal.
 enum Owner {
@@ -61,17 +42,16 @@ impl Owner {
     }
 }
 
-pub struct EventLoop {
+pub struct EventLoop<'a> {
     pub dashboard: Dashboard,
-    pub commands: mpsc::UnboundedSender<Command>,
+    pub commands: &'a mpsc::UnboundedSender<Command>,
     pub events: mpsc::Receiver<Event>,
-    pub signals: Signals,
+    pub signals: &'a mut Signals,
     pub mouse: bool,
 }
 
-impl EventLoop {
-    /// Until the engine ends or the terminal goes away. Returning, or unwinding, restores the terminal
-    /// and hangs up on the engine.
+impl EventLoop<'_> {
+    /// Until the engine ends or the terminal goes away. Returning, or unwinding, restores the terminal.
     pub async fn run(mut self) -> io::Result<()> {
         let mut owner = Owner::Dashboard(Box::new(Terminal::enter(self.mouse)?));
         let mut batch = Vec::new();
@@ -97,15 +77,20 @@ impl EventLoop {
             };
             let wait = tokio::select! {
                 biased;
-                _ = self.signals.hang_up.recv() => return Ok(()),
-                _ = self.signals.terminate.recv() => self.stop(),
-                // Ctrl-C in the editor reaches us too, and is the editor's.
-                _ = self.signals.interrupt.recv(), if !editing => self.stop(),
+                heard = self.signals.next() => match heard {
+                    Heard::HangUp => return Ok(()),
+                    // Ctrl-C in the editor reaches us too, and is the editor's.
+                    Heard::Interrupt if editing => continue,
+                    Heard::Interrupt | Heard::Terminate => {
+                        self.dashboard.interrupt_and_quit();
+                        Duration::ZERO
+                    }
+                },
                 input = owner.next() => {
                     match input? {
                         Some(input) => self.press(input),
                         None => {
-                            self.signals.interrupt.recv().now_or_never();
+                            self.signals.forget_interrupt();
                             owner = Owner::Dashboard(Box::new(Terminal::enter(self.mouse)?));
                         }
                     }
@@ -126,11 +111,6 @@ impl EventLoop {
                 self.carry_out(effect, &mut owner)?;
             }
         }
-    }
-
-    fn stop(&mut self) -> Duration {
-        self.dashboard.interrupt_and_quit();
-        Duration::ZERO
     }
 
     fn press(&mut self, input: Input) {

@@ -25,12 +25,15 @@ use std::{
 
 use anyhow::{Context, bail};
 pub use dashboard::{Dashboard, Effect};
-use event_loop::{EventLoop, Signals};
+use event_loop::EventLoop;
 use futures::FutureExt;
 use jiff::{Timestamp, tz::TimeZone};
 pub use theme::Palette;
 
-use crate::run::{self, Handle, Options, Outcome, Purpose, Report};
+use crate::{
+    run::{self, Command, Handle, Options, Outcome, Purpose, Report},
+    signals::{Heard, Signals},
+};
 
 pub struct Settings {
     pub read_only: bool,
@@ -41,18 +44,19 @@ pub struct Settings {
 /// Runs the dashboard until the operator quits, the terminal goes away or it panics, restores the
 /// terminal, waits for the run to settle, and answers its report. Handles signals itself.
 pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Report>> {
-    let signals = Signals::listen().context("cannot listen for signals")?;
+    let mut signals = Signals::listen().context("cannot listen for signals")?;
     let palette = Palette::from_environment();
     let dashboard = Dashboard::new(options.clone(), &settings, palette, TimeZone::system(), Timestamp::now());
     let purpose = Purpose::Review { read_only: settings.read_only, saved: settings.saved };
-    let Handle { commands, events, task } = run::start(options, purpose);
+    let Handle { commands, events, mut task } = run::start(options, purpose);
 
     // The usual hook would print onto the dashboard's screen, which is about to vanish.
     let usual_hook = panic::take_hook();
     panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-    let event_loop = EventLoop { dashboard, commands, events, signals, mouse: settings.mouse };
+    let event_loop = EventLoop { dashboard, commands: &commands, events, signals: &mut signals, mouse: settings.mouse };
     let ending = AssertUnwindSafe(event_loop.run()).catch_unwind().await;
     panic::set_hook(usual_hook);
+    let _ = commands.send(Command::HangUp);
 
     let fault = match ending {
         Ok(result) => result.err().map(|error| format!("the terminal failed: {error}")),
@@ -63,9 +67,20 @@ pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Rep
     };
     if let Some(fault) = &fault {
         // There may be nobody to tell.
-        let _ = writeln!(io::stderr(), "{fault}\nAn apply that was approved goes on, and its states will be written.");
+        let outlook = "An apply that was approved goes on, and ctrl-c stops it. Either way its states are written.";
+        let _ = writeln!(io::stderr(), "{fault}\n{outlook}");
     }
-    let report = task.await.context("the run crashed; `tfcompose recover` finishes what it left")?;
+    let ended = loop {
+        tokio::select! {
+            ended = &mut task => break ended,
+            heard = signals.next() => {
+                if heard != Heard::HangUp {
+                    let _ = commands.send(Command::Interrupt);
+                }
+            }
+        }
+    };
+    let report = ended.context("the run crashed; `tfcompose recover` finishes what it left")?;
     if fault.is_some() && report.outcome == Outcome::Declined {
         bail!("nothing was applied");
     }

@@ -4,7 +4,6 @@
 use std::{io, sync::Arc, time::Duration};
 
 use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
     sync::{mpsc, oneshot},
     task::JoinError,
 };
@@ -13,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cli::exit::Exit,
     run::{self, Command, Event, Options, Purpose, Report},
+    signals::{Heard, Signals},
 };
 
 /// How long a finished run's last lines may take to print once someone wants the process gone.
@@ -30,7 +30,7 @@ pub type Settled = oneshot::Receiver<Result<Arc<Report>, JoinError>>;
 
 pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> {
     // Listening comes first: from here on, no signal may end the process.
-    let mut signals = Signals::listen()?;
+    let mut signals = Signals::listen_minding_nohup()?;
     let run::Handle { commands: engine, events, mut task } = run::start(options, purpose);
     let (commands, mut relayed) = mpsc::unbounded_channel();
     let (settle, settled) = oneshot::channel();
@@ -44,7 +44,7 @@ pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> 
                 report = &mut task => break report,
                 command = relayed.recv(), if is_attended => command,
                 heard = signals.next() => match heard {
-                    Heard::Stop => {
+                    Heard::Interrupt | Heard::Terminate => {
                         stopping = true;
                         Some(Command::Interrupt)
                     }
@@ -66,43 +66,4 @@ pub fn start(options: Options, purpose: Purpose) -> io::Result<(Line, Settled)> 
         std::process::exit(if exit == Exit::Done { Exit::Interrupted } else { exit } as i32);
     });
     Ok((line, settled))
-}
-
-enum Heard {
-    Stop,
-    HangUp,
-}
-
-struct Signals {
-    interrupt: Signal,
-    terminate: Signal,
-    /// `None` under `nohup`, which asks for the run to go on as if nothing had happened.
-    hangup: Option<Signal>,
-}
-
-impl Signals {
-    fn listen() -> io::Result<Self> {
-        Ok(Self {
-            interrupt: signal(SignalKind::interrupt())?,
-            terminate: signal(SignalKind::terminate())?,
-            hangup: (!is_ignored(libc::SIGHUP)).then(|| signal(SignalKind::hangup())).transpose()?,
-        })
-    }
-
-    async fn next(&mut self) -> Heard {
-        let hangup = async { self.hangup.as_mut()?.recv().await };
-        tokio::select! {
-            _ = self.interrupt.recv() => Heard::Stop,
-            _ = self.terminate.recv() => Heard::Stop,
-            Some(()) = hangup => Heard::HangUp,
-        }
-    }
-}
-
-fn is_ignored(signal: libc::c_int) -> bool {
-    // SAFETY: all zeroes is a valid `sigaction`, and a null new action only reads the current one.
-    unsafe {
-        let mut current: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut current) == 0 && current.sa_sigaction == libc::SIG_IGN
-    }
 }

@@ -65,6 +65,16 @@ fn the_apply_outlives_a_panic() {
 }
 
 #[test]
+#[cfg(debug_assertions)]
+fn ctrl_c_still_stops_the_apply_after_a_panic() {
+    let mut estate = two_members();
+    estate.env.insert("TFCOMPOSE_PANIC_ON_F12".to_owned(), "1".to_owned());
+    let mut pty = apply_to_the_gate(&estate);
+    pty.press("\x1b[24~").wait_for("ctrl-c stops it").press(CTRL_C).ends_with(130).wait_for("Every state is written");
+    assert!(instance(&estate, "network", "vpc").is_object() && instance(&estate, "app", "server").is_null());
+}
+
+#[test]
 fn a_killed_run_is_offered_for_recovery() {
     let estate = two_members();
     apply_to_the_gate(&estate).signal(Signal::KILL).child.wait().unwrap();
