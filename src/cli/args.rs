@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Arg, Args, Parser, Subcommand, ValueHint};
 use clap_complete::Shell;
 
-use super::options::{Choice, Ending, Run};
+use super::options::{Choice, Ending, Run, Variables};
 use crate::plan::Digest;
 
 const EXIT_STATUSES: &str = "\
@@ -172,6 +172,8 @@ pub struct Unlock {
     /// Release without asking, if this is the id of the lock
     #[arg(long, value_name = "LOCK_ID")]
     pub id: Option<String>,
+    #[command(flatten)]
+    pub variables: Variables,
 }
 
 #[derive(Args)]
@@ -182,6 +184,8 @@ pub struct Recover {
     /// Print one JSON event a line
     #[arg(long)]
     pub json: bool,
+    #[command(flatten)]
+    pub variables: Variables,
     #[command(flatten)]
     pub ending: Ending,
 }

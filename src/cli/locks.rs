@@ -44,7 +44,7 @@ pub async fn list(args: args::Locks, global: &Global, console: &Console) -> Ende
 pub async fn unlock(args: args::Unlock, global: &Global, console: &Console) -> Ended {
     let member = MemberName::from(args.member.trim_end_matches('/'));
     let selection = Selection { patterns: vec![member.to_string()], only: true, ..Selection::default() };
-    let options = Options { selection, ..global.options()? };
+    let options = Options { selection, variables: args.variables.0, ..global.options()? };
     let _log = logging::start(&options.dir);
     let locks = run::locks(&options).await?;
     let Some((_, lock)) = locks.into_iter().find(|(name, _)| *name == member) else {
@@ -77,8 +77,10 @@ pub async fn unlock(args: args::Unlock, global: &Global, console: &Console) -> E
 async fn confirm(member: &MemberName, id: String, options: &Options, console: &Console) -> Result<String, Error> {
     if !console.is_interactive() {
         let command = command_line(&options.dir, &["unlock", member, "--id", &id]);
+        // Their values may be secrets.
+        let variables = if options.variables.is_empty() { "" } else { " with the same variables" };
         return Err(Error::new("there is no terminal to ask on; nothing was released")
-            .hint(format!("if its holder is gone for good, run `{command}`")));
+            .hint(format!("if its holder is gone for good, run `{command}`{variables}")));
     }
     match console.ask("Type the member's name to release this lock: ").await {
         Some(answer) if answer == **member => Ok(id),

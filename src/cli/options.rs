@@ -192,7 +192,7 @@ pub fn file_to_write(path: &Path) -> anyhow::Result<PathBuf> {
 }
 
 /// `--var` and `--var-file` in the order given, which decides their precedence.
-struct Variables(Vec<Variable>);
+pub struct Variables(pub Vec<Variable>);
 
 impl Args for Variables {
     fn augment_args(command: clap::Command) -> clap::Command {

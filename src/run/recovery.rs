@@ -243,7 +243,7 @@ fn unreachable(session: &Session, run: &str, member: &MemberName, location: &Loc
         session.failure(format!("run {run} left its state at {location} unfinished, and no member is there now"));
     failure
         .of(member)
-        .hint("run `tfcompose recover` with that run's configuration and environment, such as TF_WORKSPACE")
+        .hint("run `tfcompose recover` with that run's configuration, variables and environment, such as TF_WORKSPACE")
 }
 
 /// Fails for a state on this machine's disk that no member of the estate can write.

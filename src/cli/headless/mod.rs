@@ -96,7 +96,8 @@ pub async fn apply(mut args: args::Apply, global: &Global, console: &Console) ->
 
 pub async fn recover(args: args::Recover, global: &Global, console: &Console) -> Ended {
     let purpose = Purpose::Recover { discard: args.discard.iter().map(|name| name.as_str().into()).collect() };
-    carry_out(args.ending.apply_to(global.options()?)?, purpose, args.json, console).await
+    let options = Options { variables: args.variables.0, ..global.options()? };
+    carry_out(args.ending.apply_to(options)?, purpose, args.json, console).await
 }
 
 async fn carry_out(options: Options, purpose: Purpose, json: bool, console: &Console) -> Ended {

@@ -114,3 +114,25 @@ fn a_running_apply_shows_as_a_lock_and_keeps_a_second_one_out() {
     assert!(estate.tfcompose(&["runs"]).exits(0).stdout.contains("unlocked app"));
     estate.tfcompose(&["unlock", "app"]).exits(0).says("not locked");
 }
+
+#[test]
+fn a_backend_that_uses_a_variable_can_be_unlocked_and_recovered() {
+    let estate = gated();
+    let backend = "terraform {\n  backend \"local\" { path = \"${var.file}.tfstate\" }\n}\n";
+    estate.write("app/backend.tf", &format!("variable \"file\" {{ default = \"other\" }}\n{backend}"));
+    let with_variable = |args: &[&str]| estate.tfcompose(&[args, &["--var", "file=terraform"]].concat());
+    let child = apply_up_to_the_gate(&estate, &["--var", "file=terraform"]);
+    let locks = with_variable(&["locks", "--json"]).exits(0).json();
+    with_variable(&["unlock", "app"]).exits(1).says("with the same variables");
+    with_variable(&["unlock", "app", "--id", member(&locks, "app")["lock"]["id"].as_str().unwrap()]).says("Released");
+    finish(child).exits(130);
+
+    estate.shell("rm app/started app/terraform.tfstate");
+    let mut child = apply_up_to_the_gate(&estate, &["--var", "file=terraform"]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    estate.write("app/go", "");
+    assert_ne!(estate.tfcompose(&["recover"]).says("variables").code, Some(0));
+    with_variable(&["recover"]).exits(0);
+    with_variable(&["plan", "--detailed-exitcode"]).exits(0);
+}
