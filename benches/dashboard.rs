@@ -23,8 +23,8 @@ use tfcompose::{
 };
 
 const CHANGES_PER_MEMBER: usize = 100;
-/// Moves, steps through destroys, filters, folds, searches, and opens the graph and the approval.
-const TOUR: &str = "jjjjj\rjjjj\x04\x04GgJJnnnnN.-\x1b\x1bffff\x1b/aws_instance.web 42\x7f\x7f\x7f7\rjjG-\x1b\x1bvjjll\x1bajG\x1b\x1b\x1b";
+/// Moves, steps through destroys, filters, folds, searches addresses and values, and opens the graph and the approval.
+const TOUR: &str = "jjjjj\rjjjj\x04\x04GgJJnnnnN.-\x1b\x1bffff\x1b/aws_instance.web 42\x7f\x7f\x7f7\rjjG-\x1b/m7g release 42\rjjG\x1b\x1bvjjll\x1bajG\x1b\x1b\x1b";
 
 fn main() {
     start_and_idle();
@@ -88,20 +88,31 @@ fn review(members: usize) -> Replay {
     replay
 }
 
-/// From the key to the bytes that the terminal would be sent.
+/// From the key to the bytes that the terminal would be sent. Each key arrives just as a slice of the search begins,
+/// and the next follows after 100 ms.
 fn keys(members: usize) {
     let mut replay = review(members);
     let mut times = Vec::new();
     for key in TOUR.repeat(10).chars() {
         let previous = replay.buffer.clone();
         let began = Instant::now();
-        replay.press(key.encode_utf8(&mut [0; 4]));
+        if replay.dashboard.has_work() {
+            replay.dashboard.work();
+        }
+        replay.tap(key);
         CrosstermBackend::new(Vec::new()).draw(previous.diff(&replay.buffer).into_iter()).unwrap();
         times.push(began.elapsed());
+        while replay.dashboard.has_work() && began.elapsed() < Duration::from_millis(100) {
+            replay.dashboard.work();
+        }
+        replay.frame();
     }
     times.sort();
     let at = |percent: usize| times[(times.len() - 1) * percent / 100];
     println!("  key to frame, {} keys: median {:.1?}, p99 {:.1?}, worst {:.1?}", times.len(), at(50), at(99), at(100));
+    let began = Instant::now();
+    replay.press("/7");
+    println!("  searching every attribute: {:.1?}", began.elapsed());
 }
 
 /// With a key and its frame after every 3,000 events, which is 30 frames a second at 100,000 events.
@@ -122,7 +133,7 @@ fn events() {
         let (began, from) = (Instant::now(), sent);
         while sent < total {
             (sent..sent + BATCH).for_each(|number| replay.dashboard.on_event(event(number), replay.now));
-            replay.press(if (sent / BATCH).is_multiple_of(2) { "j" } else { "k" });
+            replay.tap(if (sent / BATCH).is_multiple_of(2) { 'j' } else { 'k' });
             sent += BATCH;
         }
         let rate = (sent - from) as f64 / began.elapsed().as_secs_f64();

@@ -8,7 +8,7 @@ use std::{
 
 use crossterm::event::{Event as TerminalEvent, KeyCode};
 use jiff::Timestamp;
-use tokio::{process::Child, sync::mpsc, time::sleep_until};
+use tokio::{process::Child, sync::mpsc, task::yield_now, time::sleep_until};
 
 use super::{
     dashboard::{Dashboard, Effect},
@@ -105,6 +105,10 @@ impl EventLoop<'_> {
                     FRAME_GAP
                 }
                 () = frame_due => continue,
+                () = yield_now(), if self.dashboard.has_work() => {
+                    self.dashboard.work();
+                    FRAME_GAP
+                }
             };
             next_frame = Some(next_frame.map_or(last_frame + wait, |due| due.min(last_frame + wait)));
             for effect in self.dashboard.take_effects() {

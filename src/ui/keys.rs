@@ -185,7 +185,7 @@ impl Group {
                 bind(&[Char('n')], Destructive(Forward), "next destroy", "Next delete or replacement, in any member"),
                 bind(&[Char('N')], Destructive(Backward), "previous destroy", "Previous delete or replacement"),
                 bind(&[Char('e')], NextError, "next error", "Next member that failed"),
-                bind(&[Char('/')], Search, "search", "Search the addresses of every member"),
+                bind(&[Char('/')], Search, "search", "Search addresses, attribute names and values"),
                 bind(&[Char('f')], Filter, "filter", "Show one kind of change after another"),
                 bind(&[Char('w')], Trace, "trace", "From a value to the upstream change behind it, or from an output to its readers"),
                 bind(&[ENTER, SPACE], Open, "open", "Open the member, or fold the change"),

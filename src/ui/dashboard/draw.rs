@@ -19,6 +19,7 @@ impl Dashboard {
     pub fn render(&mut self, buffer: &mut Buffer, now: Timestamp) {
         (self.area, self.now) = (buffer.area, now);
         self.notice.take_if(|notice| notice.fades.is_some_and(|at| at <= now));
+        self.detail.search.reveal();
         self.settle();
         if self.is_too_small() {
             self.draw_too_small(buffer);

@@ -137,6 +137,16 @@ impl Dashboard {
         waits.into_iter().flatten().min()
     }
 
+    /// Whether `work` has something to do.
+    pub fn has_work(&self) -> bool {
+        self.detail.is_searching()
+    }
+
+    /// Goes on with a search, for too short a time to delay a key. The next frame shows what it found.
+    pub fn work(&mut self) {
+        self.detail.search.work();
+    }
+
     pub fn on_event(&mut self, event: Event, now: Timestamp) {
         self.now = now;
         let revision = self.run.revision;

@@ -11,7 +11,7 @@ use crate::{
     ui::{
         detail::{Entry, Tab, View},
         keys::{Action, Direction, Motion, Pane},
-        model::{Filter, Item, Member, Part, Scope, Standing},
+        model::{Filter, Item, Member, Part, Scope, Search, Standing},
         overlay::{Field, Overlay},
         panes::{graph::Graph, inside},
     },
@@ -180,6 +180,8 @@ impl Dashboard {
     pub(super) fn search(&mut self) {
         let mut filter = self.view.filter.clone();
         filter.search("");
+        // What it read may hold a value that has since turned out to be a secret.
+        self.detail.search = Search::default();
         match self.view.tab {
             Tab::State => self.go_to(self.view.scope, Tab::State, filter),
             _ if self.run.members.len() == 1 => self.go_to(Scope::Member(0), Tab::Plan, filter),

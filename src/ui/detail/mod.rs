@@ -19,7 +19,7 @@ use rows::{Fold, Look};
 
 use super::{
     keys::{Direction, Motion},
-    model::{Change, Filter, Part, Run, Scope},
+    model::{Change, Filter, Haystack, Part, Run, Scope, Search},
     panes::{Panel, Scene, pointed},
     text::{Styled, gap, join, spaced, span, styled},
     theme::{ALARM, FAINT, LATER, PLAIN, STRONG},
@@ -65,6 +65,18 @@ pub struct View {
     pub scope: Scope,
     pub tab: Tab,
     pub filter: Filter,
+}
+
+impl View {
+    /// What it looks through, if it has words to look for.
+    fn haystack(&self, run: &Run) -> Option<Haystack> {
+        match self.tab {
+            _ if self.filter.words().is_empty() => None,
+            Tab::Plan => Some(Haystack::Changes(run.changes.clone())),
+            Tab::State => run.members[self.scope.member()?].stored.clone().map(Haystack::State),
+            Tab::Log | Tab::Result | Tab::Lock => None,
+        }
+    }
 }
 
 /// Whether a row names its member.
@@ -226,8 +238,11 @@ fn path_text(path: &Path) -> String {
 pub struct Detail {
     pub outline: Outline,
     pub unchanged: Unchanged,
+    pub search: Search,
     log: LogView,
     built: Option<(View, u64)>,
+    /// How far the search had come when the entries were built. None if they do not depend on it.
+    searched: Option<usize>,
     height: usize,
 }
 
@@ -237,7 +252,9 @@ impl Detail {
             outline: Outline::default(),
             unchanged: Unchanged::Folded,
             log: LogView::default(),
+            search: Search::default(),
             built: None,
+            searched: None,
             height: 0,
         }
     }
@@ -247,16 +264,23 @@ impl Detail {
         let same_view = self.built.as_ref().is_some_and(|(built, _)| *built == view);
         let same_run = self.built.as_ref().is_some_and(|(_, revision)| *revision == run.revision);
         let ticking = view.tab == Tab::Lock || run.plan.is_none();
-        if !same_view || !same_run || ticking {
+        let searched = view.haystack(run).map(|haystack| {
+            self.search.look_for(view.filter.words(), haystack);
+            self.search.revealed()
+        });
+        let sought = if searched.is_some() { view.filter.words().to_vec() } else { Vec::new() };
+        let found_more = std::mem::replace(&mut self.searched, searched) != searched;
+        if !same_view || !same_run || ticking || found_more {
             let (page, fold) = match view.tab {
-                Tab::Plan if view.scope == Scope::All => (plan::page(run, &view, now), Fold::Closed),
-                Tab::Plan => (plan::page(run, &view, now), Fold::Open),
+                Tab::Plan if view.scope == Scope::All => (plan::page(run, &view, &self.search, now), Fold::Closed),
+                Tab::Plan => (plan::page(run, &view, &self.search, now), Fold::Open),
                 Tab::Log => (Page::default(), Fold::Open),
                 Tab::Result => (result::page(run, view.scope), Fold::Open),
-                Tab::State => (result::stored_page(run, &view), Fold::Closed),
+                Tab::State => (result::stored_page(run, &view, &self.search), Fold::Closed),
                 Tab::Lock => (lock::page(run, view.scope, now), Fold::Open),
             };
-            if same_view {
+            let is_first_find = found_more && !self.outline.entries().iter().any(Entry::is_item);
+            if same_view && !is_first_find {
                 self.outline.refresh(page.0);
             } else {
                 self.outline.reset(page.0, fold);
@@ -265,8 +289,12 @@ impl Detail {
             self.built = Some((view, run.revision));
         }
         self.height = area.height.into();
-        let look = Look { width: usize::from(area.width).saturating_sub(2), unchanged: self.unchanged };
+        let look = Look { width: usize::from(area.width).saturating_sub(2), unchanged: self.unchanged, sought };
         self.outline.settle(look, self.height, run);
+    }
+
+    pub fn is_searching(&self) -> bool {
+        self.searched.is_some() && self.search.has_work()
     }
 
     /// The next `settle` starts from the top.
@@ -317,6 +345,7 @@ impl Detail {
         let filtered = matches!(view.tab, Tab::Plan | Tab::State) && !view.filter.is_empty();
         let parts = [
             filtered.then(|| styled(format!("only {}", view.filter.describe()), STRONG)),
+            self.searched.and(self.search.percent()).map(|percent| styled(format!("searching {percent}%"), LATER)),
             self.outline.has_more_below().then(|| styled("↓ more", PLAIN)),
             Some(items(entries)).filter(|all| *all > 0).map(|all| styled(format!("{}/{all}", reached.max(1)), FAINT)),
         ];

@@ -36,7 +36,7 @@ impl Outline {
     pub fn reset(&mut self, entries: Vec<Entry>, fold: Fold) {
         let first = entries.iter().take(self.height / 2).position(Entry::is_item).unwrap_or(0);
         let cursor = Position { entry: first, row: 0 };
-        *self = Self { entries, fold, cursor, look: self.look, height: self.height, ..Self::default() };
+        *self = Self { entries, fold, cursor, look: self.look.clone(), height: self.height, ..Self::default() };
     }
 
     /// Newer entries for the same view, which stays where it is.
@@ -71,7 +71,7 @@ impl Outline {
     fn length(&mut self, entry: usize, run: &Run) -> usize {
         let fold = self.fold_of(entry);
         let Some(source) = self.entries.get(entry) else { return 0 };
-        self.rows.entry(entry).or_insert_with(|| rows::of(source, fold, self.look, run)).len()
+        self.rows.entry(entry).or_insert_with(|| rows::of(source, fold, &self.look, run)).len()
     }
 
     /// Answers where it got to, and how many rows it fell short by.

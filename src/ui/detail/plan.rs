@@ -7,7 +7,7 @@ use crate::{
     plan::text::{counted, one_line},
     ui::{
         keys::Action,
-        model::{Member, Part, Phase, Run, Said, Scope, Standing, is_error},
+        model::{Member, Part, Phase, Run, Said, Scope, Search, Standing, is_error},
         signs,
         text::{join, some_of, span, styled},
         theme::{ALARM, CAUTION, FAINT, FOCUS, GOOD, LATER, PLAIN, STRONG},
@@ -16,7 +16,7 @@ use crate::{
 
 const HOOK_LINES: usize = 12;
 
-pub(super) fn page(run: &Run, view: &View, now: Timestamp) -> Page {
+pub(super) fn page(run: &Run, view: &View, search: &Search, now: Timestamp) -> Page {
     let mut page = Page::default();
     let whole = view.filter.is_empty();
     if whole {
@@ -24,8 +24,8 @@ pub(super) fn page(run: &Run, view: &View, now: Timestamp) -> Page {
     }
     match view.scope {
         _ if run.plan.is_none() => progress(&mut page, run, view.scope, now),
-        Scope::All => all_members(&mut page, run, view),
-        Scope::Member(index) => one_member(&mut page, run, index, view),
+        Scope::All => all_members(&mut page, run, view, search),
+        Scope::Member(index) => one_member(&mut page, run, index, view, search),
     }
     if whole {
         for (index, member) in run.in_scope(view.scope) {
@@ -34,7 +34,14 @@ pub(super) fn page(run: &Run, view: &View, now: Timestamp) -> Page {
         hook_output(&mut page, run, view.scope);
     } else if !page.0.iter().any(Entry::is_item) {
         page.gap();
-        page.text("No change matches.", FAINT);
+        page.text(
+            if view.filter.words().is_empty() || search.percent().is_none() {
+                "No change matches."
+            } else {
+                "No match so far."
+            },
+            FAINT,
+        );
     }
     page
 }
@@ -73,17 +80,21 @@ fn progress(page: &mut Page, run: &Run, scope: Scope, now: Timestamp) {
     }
 }
 
-fn all_members(page: &mut Page, run: &Run, view: &View) {
+fn all_members(page: &mut Page, run: &Run, view: &View, search: &Search) {
     let destructive = run.destructive.iter().map(|&at| &run.changes[at]);
-    let destroyed: Vec<_> = destructive.filter(|change| !change.forecast && view.filter.admits(change)).collect();
+    let destroyed: Vec<_> =
+        destructive.filter(|change| !change.forecast && view.filter.admits(change, search)).collect();
     if !destroyed.is_empty() {
-        page.section(format!("Destroys {}", counted(destroyed.len(), "object")), ALARM);
+        let all = run.totals.delete + run.totals.replace;
+        let shown = if destroyed.len() < all { format!(", {} shown", destroyed.len()) } else { String::new() };
+        page.section(format!("Destroys {}{shown}", counted(all, "object")), ALARM);
         page.0.extend(destroyed.into_iter().map(|change| Entry::Change(change.clone(), Naming::WithMember)));
     }
     for (index, member) in run.members.iter().enumerate() {
         let changes = run.changes_in(Scope::Member(index)).iter();
-        let mut others =
-            changes.filter(|change| (change.forecast || !change.destroys()) && view.filter.admits(change)).peekable();
+        let mut others = changes
+            .filter(|change| (change.forecast || !change.destroys()) && view.filter.admits(change, search))
+            .peekable();
         let remarks = if view.filter.is_empty() { remarks(member) } else { Page::default() };
         let remarkable = member.deferral().is_some() || !member.info.unresolved.is_empty();
         if others.peek().is_some() || (remarkable && view.filter.is_empty()) {
@@ -125,7 +136,7 @@ fn remarks(member: &Member) -> Page {
     page
 }
 
-fn one_member(page: &mut Page, run: &Run, index: usize, view: &View) {
+fn one_member(page: &mut Page, run: &Run, index: usize, view: &View, search: &Search) {
     let member = &run.members[index];
     page.0.extend(remarks(member).0);
     if let Some(plan) = member.plan.as_ref().filter(|plan| !plan.unknown_reads.is_empty()) {
@@ -135,7 +146,7 @@ fn one_member(page: &mut Page, run: &Run, index: usize, view: &View) {
     page.gap();
     let changes = run.changes_in(view.scope);
     let mut part = Part::Resource;
-    for change in changes.iter().filter(|change| view.filter.admits(change)) {
+    for change in changes.iter().filter(|change| view.filter.admits(change, search)) {
         let after_outputs = part == Part::Output;
         if std::mem::replace(&mut part, change.part) != part {
             let title = match part {

@@ -7,7 +7,7 @@ use crate::{
     run::{Status, StoredView},
     ui::{
         keys::Action,
-        model::{Applied, Filter, Part, Run, Scope, Standing},
+        model::{Applied, Part, Run, Scope, Search, Standing},
         signs,
         text::{Styled, gap, join, styled},
         theme::{ALARM, CAUTION, FAINT, PLAIN, STRONG},
@@ -38,7 +38,7 @@ pub(super) fn page(run: &Run, scope: Scope) -> Page {
         }
         lock::write_trouble(&mut page, member);
         if let Some(latest) = member.applied.last() {
-            outputs(&mut page, index, &latest.stored, &Filter::default());
+            outputs(&mut page, index, &latest.stored, |_, _| true);
         }
         if scope != Scope::All {
             resolved(&mut page, index, &member.applied);
@@ -69,8 +69,8 @@ fn leftovers(page: &mut Page, run: &Run, scope: Scope) {
     }
 }
 
-fn outputs(page: &mut Page, member: usize, stored: &StoredView, filter: &Filter) {
-    for (name, values) in stored.outputs.iter().filter(|(name, _)| filter.finds(&name.to_lowercase())) {
+fn outputs(page: &mut Page, member: usize, stored: &StoredView, wanted: impl Fn(usize, &str) -> bool) {
+    for (_, (name, values)) in stored.outputs.iter().enumerate().filter(|(at, (name, _))| wanted(*at, name)) {
         let object = Object { member, address: name.clone(), kind: ObjectKind::Output, values: values.clone() };
         page.0.push(Entry::Object(Box::new(object)));
     }
@@ -93,7 +93,7 @@ fn resolved(page: &mut Page, member: usize, rounds: &[Applied]) {
     }
 }
 
-pub(super) fn stored_page(run: &Run, view: &View) -> Page {
+pub(super) fn stored_page(run: &Run, view: &View, search: &Search) -> Page {
     let mut page = Page::default();
     let Scope::Member(member) = view.scope else {
         page.text("Select a member to browse its state.", FAINT);
@@ -108,14 +108,15 @@ pub(super) fn stored_page(run: &Run, view: &View) -> Page {
         return page;
     };
     page.heading(styled("Resources", STRONG), styled(format!("serial {serial}"), FAINT), None);
-    for object in stored.resources.iter().filter(|object| view.filter.finds(&object.address.to_lowercase())) {
+    let found = |at, name: &str| view.filter.words().is_empty() || search.finds(at, &name.to_lowercase());
+    for (_, object) in stored.resources.iter().enumerate().filter(|(at, object)| found(*at, &object.address)) {
         let kind = ObjectKind::Resource { tainted: object.tainted };
         let object = Object { member, address: object.address.clone(), kind, values: object.values.clone() };
         page.0.push(Entry::Object(Box::new(object)));
     }
     if !stored.outputs.is_empty() {
         page.heading(styled("Outputs", STRONG), Styled::default(), None);
-        outputs(&mut page, member, stored, &view.filter);
+        outputs(&mut page, member, stored, |at, name| found(stored.resources.len() + at, name));
     }
     page
 }

@@ -9,10 +9,10 @@ use super::{Entry, Naming, Object, ObjectKind};
 use crate::{
     plan::{
         Action, Diagnostic, DiffBody, DiffLine, OutputChange, OutputRef, ResourceChange, Shown, Sign, Unchanged,
-        text::one_line,
+        Values, text::one_line,
     },
     ui::{
-        model::{Change, Item, Part, Run, is_error},
+        model::{Change, Item, Part, Run, Search, is_error},
         panes::Scene,
         signs::{self, Mark},
         text::{Styled, gap, join, shorten, some_of, span, spread, styled, wrap},
@@ -21,6 +21,7 @@ use crate::{
 };
 
 const INDENT: usize = 2;
+const MATCHES_SHOWN: usize = 3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fold {
@@ -39,15 +40,17 @@ impl Fold {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Look {
     pub width: usize,
     pub unchanged: Unchanged,
+    /// The words of a search.
+    pub sought: Vec<String>,
 }
 
 impl Default for Look {
     fn default() -> Self {
-        Self { width: 0, unchanged: Unchanged::Folded }
+        Self { width: 0, unchanged: Unchanged::Folded, sought: Vec::new() }
     }
 }
 
@@ -59,7 +62,7 @@ pub struct Row {
 }
 
 /// At least one row.
-pub fn of(entry: &Entry, fold: Fold, look: Look, run: &Run) -> Vec<Row> {
+pub fn of(entry: &Entry, fold: Fold, look: &Look, run: &Run) -> Vec<Row> {
     let mut writer = Writer { rows: Vec::new(), fold, look, run };
     match entry {
         Entry::Gap => writer.row(Styled::default()),
@@ -71,6 +74,15 @@ pub fn of(entry: &Entry, fold: Fold, look: Look, run: &Run) -> Vec<Row> {
             Item::Output(output) => writer.output(output),
         },
         Entry::Object(object) => writer.object(object),
+    }
+    match entry {
+        _ if fold == Fold::Open || look.sought.is_empty() => {}
+        Entry::Change(change, _) => writer.matches(&change.label, change.values()),
+        // An output of one line shows its value anyway.
+        Entry::Object(object) if !matches!(object.kind, ObjectKind::Output) => {
+            writer.matches(&object.address.to_lowercase(), &object.values);
+        }
+        _ => {}
     }
     writer.rows
 }
@@ -106,7 +118,7 @@ pub fn with_marks(line: Styled, entry: Option<&Entry>, scene: &Scene, width: usi
 struct Writer<'a> {
     rows: Vec<Row>,
     fold: Fold,
-    look: Look,
+    look: &'a Look,
     run: &'a Run,
 }
 
@@ -255,6 +267,26 @@ impl Writer<'_> {
         }
     }
 
+    /// Under a closed entry, the attributes that hold the words of the search that its label lacks.
+    fn matches(&mut self, label: &str, values: &Values) {
+        let words: Vec<&str> =
+            self.look.sought.iter().map(String::as_str).filter(|word| !label.contains(word)).collect();
+        if words.is_empty() {
+            return;
+        }
+        let lines = values.diff(Unchanged::Shown);
+        let found = with_paths(&lines, |line| {
+            let text = Search::text_of(line).to_lowercase();
+            words.iter().any(|word| text.contains(word))
+        });
+        for (path, line) in found.iter().take(MATCHES_SHOWN) {
+            self.diff_line(&DiffLine { depth: 0, key: path.clone(), ..DiffLine::clone(line) }, 0);
+        }
+        if found.len() > MATCHES_SHOWN {
+            self.remark(format!("  … {} more", found.len() - MATCHES_SHOWN), FAINT);
+        }
+    }
+
     fn diff(&mut self, lines: &[DiffLine], reads: &[(String, OutputRef)]) {
         let widths = key_widths(lines, self.look.width / 3);
         for attribute in attributes(lines) {
@@ -291,17 +323,24 @@ impl Writer<'_> {
     }
 }
 
-/// Names the attributes that force a replacement, which say more than the binary's reason does.
-fn cause(resource: &ResourceChange, lines: &[DiffLine]) -> Option<String> {
+/// The wanted lines, each with the keys that lead to it, such as `tags.team`.
+fn with_paths(lines: &[DiffLine], wanted: impl Fn(&DiffLine) -> bool) -> Vec<(String, &DiffLine)> {
     let mut path: Vec<&str> = Vec::new();
-    let mut forcing: Vec<String> = Vec::new();
+    let mut found = Vec::new();
     for line in lines {
         path.truncate(line.depth.into());
         path.push(&line.key);
-        if line.forces_replacement {
-            forcing.push(path.iter().copied().filter(|key| !key.is_empty()).collect::<Vec<_>>().join("."));
+        if wanted(line) {
+            found.push((path.iter().copied().filter(|key| !key.is_empty()).collect::<Vec<_>>().join("."), line));
         }
     }
+    found
+}
+
+/// Names the attributes that force a replacement, which say more than the binary's reason does.
+fn cause(resource: &ResourceChange, lines: &[DiffLine]) -> Option<String> {
+    let mut forcing: Vec<_> =
+        with_paths(lines, |line| line.forces_replacement).into_iter().map(|(path, _)| path).collect();
     forcing.dedup();
     if forcing.is_empty() { resource.cause.clone() } else { Some(format!("forced by {}", some_of(forcing, 4))) }
 }

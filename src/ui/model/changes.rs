@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Member;
+use super::{Member, Search};
 use crate::plan::{Action, OutputChange, OutputRef, ResourceChange, Slice, SourceLine, Values};
 
 /// In the order shown.
@@ -27,18 +27,25 @@ pub struct Change {
     pub forecast: bool,
     slice: Arc<Slice>,
     index: usize,
+    /// Among all changes.
+    position: usize,
     /// The member and the address, in lower case.
-    searchable: String,
+    pub label: String,
 }
 
 impl Change {
-    pub(super) fn all(member: usize, owner: &Member) -> Vec<Arc<Self>> {
+    pub(super) fn all(members: &[Member]) -> Arc<[Arc<Self>]> {
+        let changes = members.iter().enumerate().flat_map(|(index, member)| Self::of(index, member));
+        changes.enumerate().map(|(position, change)| Arc::new(Self { position, ..change })).collect()
+    }
+
+    fn of(member: usize, owner: &Member) -> Vec<Self> {
         let Some(plan) = &owner.plan else { return Vec::new() };
         let slice = &plan.slice;
         let make = |part, index, action, address: &str| {
-            let searchable = [owner.name(), ":", address].concat().to_lowercase();
+            let label = [owner.name(), ":", address].concat().to_lowercase();
             let forecast = plan.deferred.is_some();
-            Arc::new(Self { member, part, action, forecast, slice: slice.clone(), index, searchable })
+            Self { member, part, action, forecast, slice: slice.clone(), index, position: 0, label }
         };
         let resources = |part, changes: &[ResourceChange]| -> Vec<_> {
             changes.iter().enumerate().map(|(at, change)| make(part, at, change.action, &change.address)).collect()
@@ -120,7 +127,7 @@ pub enum Kind {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Filter {
-    /// In lower case. Each must occur in the member's name or the address.
+    /// In lower case. Each must occur in the member's name, the address or an attribute.
     words: Vec<String>,
     kind: Option<Kind>,
     reading: Option<OutputRef>,
@@ -144,14 +151,15 @@ impl Filter {
         *self == Self::default()
     }
 
-    pub fn finds(&self, lower_case: &str) -> bool {
-        self.words.iter().all(|word| lower_case.contains(word.as_str()))
+    pub fn words(&self) -> &[String] {
+        &self.words
     }
 
-    pub fn admits(&self, change: &Change) -> bool {
+    /// `search` must be looking for these words among the changes.
+    pub fn admits(&self, change: &Change, search: &Search) -> bool {
         self.kind.is_none_or(|kind| kind == change.kind())
             && self.reading.as_ref().is_none_or(|output| change.reads().iter().any(|(_, read)| read == output))
-            && self.finds(&change.searchable)
+            && (self.words.is_empty() || search.finds(change.position, &change.label))
     }
 
     pub fn describe(&self) -> String {

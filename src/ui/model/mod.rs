@@ -3,6 +3,7 @@
 mod changes;
 mod log;
 mod member;
+mod search;
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -10,6 +11,7 @@ pub use changes::{Change, Filter, Item, Part};
 use jiff::Timestamp;
 pub use log::{Log, LogLine, Said};
 pub use member::{Applied, Member, Standing};
+pub use search::{Haystack, Search};
 
 use crate::{
     name::MemberName,
@@ -58,7 +60,7 @@ pub struct Run {
     pub round: u32,
     pub plan: Option<Arc<Plan>>,
     /// By member; within one, deletes and replacements first.
-    pub changes: Vec<Arc<Change>>,
+    pub changes: Arc<[Arc<Change>]>,
     /// The positions in `changes` of the deletes and replacements.
     pub destructive: Vec<usize>,
     /// Without the forecasts of deferred members.
@@ -85,7 +87,7 @@ impl Run {
             phase: Phase::Planning(Stage::Discover),
             round: 1,
             plan: None,
-            changes: Vec::new(),
+            changes: Arc::default(),
             destructive: Vec::new(),
             totals: Counts::default(),
             planning_since: now,
@@ -267,7 +269,7 @@ impl Run {
                 false => member.enter_round(planned, plan.mode),
             });
         }
-        self.changes = self.members.iter().enumerate().flat_map(|(index, member)| Change::all(index, member)).collect();
+        self.changes = Change::all(&self.members);
         self.destructive = (0..self.changes.len()).filter(|&at| self.changes[at].destroys()).collect();
         self.totals = Counts::default();
         for change in self.changes.iter().filter(|change| !change.forecast) {

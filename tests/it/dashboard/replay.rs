@@ -49,13 +49,21 @@ impl Replay {
         self
     }
 
-    /// With a frame after each key.
+    /// With a frame after each key, and time for a search to end.
     pub fn press(&mut self, keys: &str) -> &mut Self {
         for c in keys.chars() {
-            self.dashboard.on_input(key(c), Instant::now(), self.now);
+            self.tap(c);
+            while self.dashboard.has_work() {
+                self.dashboard.work();
+            }
             self.frame();
         }
         self
+    }
+
+    pub fn tap(&mut self, c: char) {
+        self.dashboard.on_input(key(c), Instant::now(), self.now);
+        self.frame();
     }
 }
 

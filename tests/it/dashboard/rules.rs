@@ -8,14 +8,15 @@ use ratatui::{
     layout::Rect,
     style::{Color, Modifier},
 };
+use serde_json::json;
 use tfcompose::{
-    plan::Mode,
+    plan::{Action, Mode, Slice},
     run::{Command, Event, Options, Stage, StateView, Variable},
     ui::{Effect, Palette},
 };
 
 use super::{
-    replay::{Replay, estate, key, planned, stage},
+    replay::{Replay, change, estate, key, planned, share, stage},
     screens, shop,
 };
 
@@ -186,6 +187,30 @@ fn a_value_is_traced_upstream_and_an_output_to_its_readers() {
     replay.press("nJw").shows("Plan: network").press("w").shows("only readers of network.subnet_ids");
     assert!(!replay.shows("aws_db_subnet_group.private").text().contains("aws_db_instance"));
     replay.press("\x1b\x1b").shows("Plan: database").shows(">▾ + aws_db_subnet_group.private");
+}
+
+#[test]
+fn a_search_finds_attributes_and_never_what_is_masked() {
+    in_review().press("/大阪").shows("aws_eks_node_group.batch").shows("tags.名前 = \"東京\" → \"大阪\"").shows("1/1");
+    in_review().press("/DATABASE 5432").shows("aws_db_instance.main").shows("port = 5432").shows("1/1");
+    in_review().press("/password").shows("password = (sensitive)");
+    for hidden in ["/old-secret", "/new-sec", "/password secret", "/app 5432"] {
+        in_review().press(hidden).shows("No change matches.");
+    }
+    let mut replay = in_review();
+    replay.press("jb").hear([Event::Stored { member: "iam".into(), stored: shop::stored() }]);
+    assert!(!replay.press("/5432").shows("port = 5432").text().contains("db2.internal"));
+}
+
+#[test]
+fn a_large_plan_is_searched_between_keys() {
+    let numbered = |n| change(Action::Create, &format!("a.b[{n}]"), &json!({"after": {"name": format!("web-{n}z")}}));
+    let slice = Slice { resources: (0..20_000).map(numbered).collect(), ..Slice::default() };
+    let mut replay = Replay::new(100, 28);
+    replay.hear(shop::opening()).hear([planned(1, vec![share("app", slice)]), stage(Stage::Review)]);
+    "/19999z".chars().for_each(|c| replay.tap(c));
+    replay.shows("searching ").shows("No match so far.");
+    assert!(!replay.press("\r").shows(">▸ + a.b[19999]").text().contains("searching"));
 }
 
 #[test]

@@ -55,7 +55,7 @@ fn review() {
     reviewing("overview", "");
     reviewing("replacement", "n");
     reviewing("rare_changes", "jjj");
-    reviewing("search", "/db sub");
+    reviewing("search", "/db 16");
     reviewing("graph", "jjjv");
     reviewing("approval", "na");
     reviewing("options", "nrP");
