@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{
-    Action, DiffBody, DiffLine, Shown, Sign,
+    Action, DiffBody, DiffLine, ResourceChange, Shown, Sign,
     secrets::{HIDDEN, UNKNOWN},
 };
 
@@ -41,6 +41,16 @@ impl fmt::Display for Action {
             Self::Move => "move",
             Self::Invoke => "invoke",
         })
+    }
+}
+
+impl ResourceChange {
+    /// The address, which a deposed object shares with the live one, and what tells them apart.
+    pub fn object(&self) -> String {
+        match &self.deposed {
+            Some(key) => format!("{} (deposed {key})", self.address),
+            None => self.address.clone(),
+        }
     }
 }
 

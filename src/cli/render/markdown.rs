@@ -3,7 +3,7 @@
 use anstream::adapter::strip_str;
 use indexmap::IndexMap;
 
-use super::plan::{Item, diagnostic, is_noteworthy, notes, object, tally, totals, verdict};
+use super::plan::{Item, diagnostic, is_noteworthy, notes, tally, totals, verdict};
 use crate::plan::{
     MemberPlan, Plan, Sign, address,
     text::{counted, disarm, one_line},
@@ -92,7 +92,12 @@ impl Page {
         let mut rows = String::new();
         for member in members {
             let tally = tally(&member.slice.resources);
-            let flags = [(member.deferred.is_some(), "deferred"), (member.alone.is_some(), "alone")];
+            let flags = [
+                (member.deferred.is_some(), "deferred"),
+                (member.provisional.is_some(), "planned again"),
+                (member.alone.is_some(), "alone"),
+                (!member.slice.failed_checks.is_empty(), "check failed"),
+            ];
             let flags: Vec<_> = flags.into_iter().filter_map(|(is, flag)| is.then_some(flag)).collect();
             let name = span(&member.name).replace('|', "\\|");
             let row =
@@ -148,7 +153,7 @@ fn destroys_of(member: &MemberPlan, detail: Detail) -> String {
     let mut lines = IndexMap::<String, (usize, String)>::new();
     for change in member.slice.resources.iter().filter(|change| change.action.destroys()) {
         let symbol = change.action.stock_symbol();
-        let own = format!("{symbol} {}", object(change));
+        let own = format!("{symbol} {}", change.object());
         let line = match detail {
             Detail::Cause => Item::Resource(change).heading(),
             Detail::Address => own.clone(),

@@ -47,7 +47,11 @@ impl<'a> Item<'a> {
                     change.moved_from.as_ref().map(|from| format!("moved from {from}")),
                     change.importing.as_ref().map(|id| format!("imported from {id}")),
                 ];
-                format!("{symbol} {}  # {}", object(change), notes.into_iter().flatten().collect::<Vec<_>>().join("; "))
+                format!(
+                    "{symbol} {}  # {}",
+                    change.object(),
+                    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+                )
             }
             Self::Drift(change) => {
                 let what = match (change.action, &change.moved_from) {
@@ -55,7 +59,7 @@ impl<'a> Item<'a> {
                     (Action::Delete, _) => "deleted outside the configuration".to_owned(),
                     _ => "changed outside the configuration".to_owned(),
                 };
-                format!("{symbol} {}  # {what}", object(change))
+                format!("{symbol} {}  # {what}", change.object())
             }
             Self::Output(output) if output.read_by.is_empty() => format!("{symbol} output.{}", output.name),
             Self::Output(output) => format!("{symbol} output.{}  # read by {}", output.name, names(&output.read_by)),
@@ -79,13 +83,6 @@ impl<'a> Item<'a> {
             (line, text)
         });
         annotated.collect()
-    }
-}
-
-pub fn object(change: &ResourceChange) -> String {
-    match &change.deposed {
-        Some(key) => format!("{} (deposed {key})", change.address),
-        None => change.address.clone(),
     }
 }
 
@@ -183,7 +180,7 @@ pub fn text(plan: &Plan, mut print: impl FnMut(&str)) {
         .flat_map(|member| member.slice.resources.iter().map(|change| (one_line(&member.name), change)))
         .filter(|(_, change)| change.action.destroys())
         .map(|(name, change)| {
-            format!("  {} {name}: {}\n", paint(RED, format!("{:>3}", change.action.stock_symbol())), object(change))
+            format!("  {} {name}: {}\n", paint(RED, format!("{:>3}", change.action.stock_symbol())), change.object())
         })
         .collect();
     if !destroys.is_empty() {

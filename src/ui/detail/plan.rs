@@ -96,15 +96,15 @@ fn all_members(page: &mut Page, run: &Run, view: &View, search: &Search) {
             .filter(|change| (change.forecast || !change.destroys()) && view.filter.admits(change, search))
             .peekable();
         let remarks = if view.filter.is_empty() { remarks(member) } else { Page::default() };
-        let remarkable = member.deferral().is_some() || !member.info.unresolved.is_empty();
-        if others.peek().is_some() || (remarkable && view.filter.is_empty()) {
+        if others.peek().is_some() || (is_unsettled(member) && view.filter.is_empty()) {
             page.heading(styled(member.name(), STRONG), signs::changes(member), Some(index));
             page.0.extend(remarks.0);
             page.0.extend(others.map(|change| Entry::Change(change.clone(), Naming::Bare)));
         }
     }
-    let unchanged: Vec<&str> =
-        run.members.iter().filter(|member| member.standing() == Standing::Unchanged).map(Member::name).collect();
+    let unchanged =
+        run.members.iter().filter(|member| member.standing() == Standing::Unchanged && !is_unsettled(member));
+    let unchanged: Vec<&str> = unchanged.map(Member::name).collect();
     if view.filter.is_empty() && !unchanged.is_empty() {
         page.gap();
         if unchanged.len() == run.members.len() {
@@ -113,6 +113,13 @@ fn all_members(page: &mut Page, run: &Run, view: &View, search: &Search) {
             page.text(format!("No changes in {}.", some_of(unchanged, 6)), FAINT);
         }
     }
+}
+
+/// Whether it may come to more than this plan shows.
+fn is_unsettled(member: &Member) -> bool {
+    let is_planned_again =
+        member.plan.as_ref().is_some_and(|plan| plan.deferred.is_some() || plan.provisional.is_some());
+    is_planned_again || !member.info.unresolved.is_empty()
 }
 
 /// How the member takes part in the round, where that is out of the ordinary.

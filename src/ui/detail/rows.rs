@@ -209,7 +209,10 @@ impl Writer<'_> {
         if let Some(id) = &resource.importing {
             self.remark(format!("imports {id}"), FOCUS);
         }
-        self.diff(&lines, &resource.reads);
+        // The object lives on, so its attributes are not being removed.
+        if resource.action != Action::Forget {
+            self.diff(&lines, &resource.reads);
+        }
         self.row(Styled::default());
     }
 

@@ -1,17 +1,18 @@
-//! The last look before an apply: totals, everything that is destroyed, and what was not looked at.
-
-use std::sync::Arc;
+//! The last look before an apply: totals, everything that is destroyed, and what calls for care.
 
 use ratatui::layout::Rect;
 
 use super::{Frame, Reply, text_height, text_width};
 use crate::{
-    plan::{Counts, Digest, Mode, Plan, text::counted},
-    run::Options,
+    plan::{
+        Action, Counts, Digest, MemberPlan, Mode, Plan,
+        text::{counted, one_line},
+    },
+    run::{LockView, MemberAddress, Options},
     ui::{
         keys::Motion,
-        model::{Change, Member, Run},
-        panes::{Scene, draw_lines},
+        model::{Change, Item, Member, Part, Run},
+        panes::draw_lines,
         signs,
         text::{Styled, gap, join, shorten, some_of, span, spread, styled, wrap},
         theme::{ALARM, CAUTION, DANGER, FAINT, FOCUS, LATER, PLAIN, STRONG},
@@ -23,40 +24,113 @@ pub struct Approval {
     title: String,
     /// Stays put while the list under it scrolls.
     summary: Vec<Styled>,
-    destroyed: Vec<Arc<Change>>,
+    destroyed: Vec<Doomed>,
     first: usize,
+}
+
+struct Doomed {
+    action: Action,
+    name: String,
+}
+
+impl Doomed {
+    fn new(change: &Change, run: &Run) -> Self {
+        let object = match change.item() {
+            Item::Resource(resource) => resource.object(),
+            Item::Output(output) => output.name.clone(),
+        };
+        Self { action: change.action, name: format!("{}: {object}", run.members[change.member].name()) }
+    }
+
+    /// In full, since two addresses can differ anywhere, unless it would take more than `most` rows.
+    fn rows(&self, width: usize, most: usize) -> Vec<Styled> {
+        let mark = signs::action(self.action);
+        let room = width.saturating_sub(mark.word.len() + 4);
+        let mut parts = wrap(styled(&self.name, STRONG), room, 0);
+        if parts.len() > most {
+            parts = vec![styled(shorten(&self.name, room), STRONG)];
+        }
+        let last = parts.len() - 1;
+        let row = |(at, part)| {
+            let lead = if at == 0 { vec![gap(1), mark.sign(), gap(1)].into() } else { gap(3).into() };
+            spread(join([lead, part]), if at == last { mark.word().into() } else { Styled::default() }, width)
+        };
+        parts.into_iter().enumerate().map(row).collect()
+    }
+}
+
+/// How many of them fit in `room` rows.
+fn fitting<'a>(destroyed: impl Iterator<Item = &'a Doomed>, width: usize, room: usize) -> usize {
+    let mut used = 0;
+    let fits = |doomed: &&Doomed| {
+        used += doomed.rows(width, room).len();
+        used <= room
+    };
+    destroyed.take_while(fits).count()
+}
+
+fn totals(run: &Run, mode: Mode) -> Styled {
+    let invoked = run.changes.iter().filter(|change| change.part == Part::Invocation && !change.forecast).count();
+    let totals = match run.totals {
+        _ if mode == Mode::RefreshOnly => "Updates the states to match what exists".into(),
+        totals if totals != Counts::default() => signs::counts_in_words(totals),
+        _ if invoked > 0 => "Changes no resource".into(),
+        _ => "Changes no resource, only outputs".into(),
+    };
+    let invoked = if invoked > 0 { format!(", {} to invoke", counted(invoked, "action")) } else { String::new() };
+    let changing = run.members.iter().filter(|member| member.changing).count();
+    join([totals, styled(invoked, LATER), format!(", in {}.", counted(changing, "member")).into()])
+}
+
+/// All that makes this plan less complete, or less safe, than it looks.
+fn cautions(run: &Run, mode: Mode, options: &Options) -> Vec<Styled> {
+    let members = |wanted: &dyn Fn(&Member) -> bool| {
+        some_of(run.members.iter().filter(|member| wanted(member)).map(Member::name), 8)
+    };
+    let plans = |wanted: fn(&MemberPlan) -> bool| members(&|member| member.plan.as_ref().is_some_and(wanted));
+    let marks = |marks: &[MemberAddress]| {
+        some_of(marks.iter().map(|mark| one_line(&format!("{}:{}", mark.member, mark.address))), 8)
+    };
+    let is_let_in = |member: &Member| {
+        mode == Mode::Normal
+            && options.together.includes(&member.info.name)
+            && member.changing
+            && member.destroys()
+            && member.upstreams.iter().any(|&upstream| run.members[upstream].changing)
+    };
+    let (caution, later) = (("!", CAUTION), ("»", LATER));
+    let notes = [
+        (caution, "Not looked at:", members(&|member| member.changing && !member.seen)),
+        (later, "Left for a later round:", plans(|plan| plan.deferred.is_some())),
+        (later, "Will be planned again:", plans(|plan| plan.provisional.is_some())),
+        (caution, "A check fails in:", plans(|plan| !plan.slice.failed_checks.is_empty())),
+        (
+            caution,
+            "No lock is configured for:",
+            members(&|member| member.changing && member.lock == Some(LockView::NotConfigured)),
+        ),
+        (
+            caution,
+            "Not refreshed:",
+            if options.refresh { "" } else { "changes made elsewhere are not seen" }.to_owned(),
+        ),
+        (caution, "Only these targets:", marks(&options.targets)),
+        (caution, "Excluded:", marks(&options.excludes)),
+        (caution, "Dropped, with their readers:", some_of(options.selection.dropped.iter().map(|name| &**name), 8)),
+        (caution, "May destroy before its upstream has succeeded:", members(&is_let_in)),
+    ];
+    let given = notes.into_iter().filter(|(_, _, what)| !what.is_empty());
+    given
+        .map(|((sign, style), lead, what)| vec![span(sign, style), span(format!(" {lead} {what}"), PLAIN)].into())
+        .collect()
 }
 
 impl Approval {
     pub fn new(run: &Run, plan: &Plan, options: &Options) -> Self {
-        let destructive = run.destructive.iter().map(|&at| &run.changes[at]);
-        let destroyed: Vec<_> = destructive.filter(|change| !change.forecast).cloned().collect();
-        let changing = run.members.iter().filter(|member| member.changing);
-        let totals = match run.totals {
-            _ if plan.mode == Mode::RefreshOnly => "Updates the states to match what exists".into(),
-            totals if totals == Counts::default() => "Changes no resource, only outputs or actions".into(),
-            totals => signs::counts_in_words(totals),
-        };
-        let mut summary = vec![
-            join([totals, format!(", in {}.", counted(changing.clone().count(), "member")).into()]),
-            styled(format!("digest {}", plan.digest), FAINT),
-        ];
-        let mut note = |sign, style, lead: &str, names: Vec<&str>| {
-            if !names.is_empty() {
-                summary.push(vec![span(sign, style), span(format!(" {lead} {}", some_of(names, 8)), PLAIN)].into());
-            }
-        };
-        note("!", CAUTION, "Not looked at:", changing.filter(|member| !member.seen).map(Member::name).collect());
-        let deferred = run.members.iter().filter(|member| member.deferral().is_some());
-        note("»", LATER, "Left for a later round:", deferred.map(Member::name).collect());
-        note("!", CAUTION, "Only these targets:", options.targets.iter().map(|mark| &*mark.address).collect());
-        note("!", CAUTION, "Excluded:", options.excludes.iter().map(|mark| &*mark.address).collect());
-        note(
-            "!",
-            CAUTION,
-            "Dropped, with their readers:",
-            options.selection.dropped.iter().map(|name| &**name).collect(),
-        );
+        let destructive = run.destructive.iter().map(|&at| &run.changes[at]).filter(|change| !change.forecast);
+        let destroyed: Vec<_> = destructive.map(|change| Doomed::new(change, run)).collect();
+        let mut summary = vec![totals(run, plan.mode), styled(format!("digest {}", plan.digest), FAINT)];
+        summary.extend(cautions(run, plan.mode, options));
         summary.push(Styled::default());
         summary.push(match destroyed.len() {
             0 => styled("Nothing is destroyed.", PLAIN),
@@ -70,36 +144,46 @@ impl Approval {
         Self { digest: plan.digest.clone(), title, summary, destroyed, first: 0 }
     }
 
-    /// The summary as it fits, and how many of the destroyed fit under it.
-    fn layout(&self, screen: Rect) -> (Vec<Styled>, usize) {
-        let mut summary: Vec<_> =
-            self.summary.iter().flat_map(|line| wrap(line.clone(), text_width(screen), 2)).collect();
-        if summary.len() + 2 > text_height(screen) {
+    /// The summary as it fits, the rows left for the destroyed, and how far their list scrolls.
+    fn layout(&self, screen: Rect) -> (Vec<Styled>, usize, usize) {
+        let (width, height) = (text_width(screen), text_height(screen));
+        let mut summary: Vec<_> = self.summary.iter().flat_map(|line| wrap(line.clone(), width, 2)).collect();
+        if summary.len() + 2 > height {
+            // One row each, and no digest. The totals stay first and the list's heading last.
             summary = self.summary.iter().filter(|line| line.width() > 0).cloned().collect();
-            let surplus = (summary.len() + 2).saturating_sub(text_height(screen)).min(summary.len() - 2);
-            summary.drain(1..=surplus);
+            summary.remove(1);
+            let (cautions, room) = (summary.len() - 2, height.saturating_sub(4));
+            if cautions > room.max(1) {
+                let kept = room.saturating_sub(1);
+                let more = format!(" {} more: enlarge the screen", cautions - kept);
+                summary.splice(1 + kept..=cautions, [vec![span("!", CAUTION), span(more, PLAIN)].into()]);
+            }
         }
-        let room = text_height(screen).saturating_sub(summary.len());
-        (summary, if self.destroyed.len() > room { room.saturating_sub(1) } else { self.destroyed.len() })
+        let beyond = |room| self.destroyed.len() - fitting(self.destroyed.iter().rev(), width, room);
+        let room = height.saturating_sub(summary.len());
+        // One row then says where in the list this is.
+        let room = if beyond(room) > 0 { room.saturating_sub(1) } else { room };
+        (summary, room, beyond(room))
     }
 
     pub(super) fn scroll(&mut self, motion: Motion, screen: Rect) -> Reply {
-        let page = self.layout(screen).1;
-        self.first = motion.applied(self.first, page, self.destroyed.len() - page + 1);
+        let (_, room, furthest) = self.layout(screen);
+        let (above, below) = self.destroyed.split_at(self.first.min(furthest));
+        let page = match motion {
+            Motion::PageUp => fitting(above.iter().rev(), text_width(screen), room),
+            _ => fitting(below.iter(), text_width(screen), room),
+        };
+        self.first = motion.applied(above.len(), page, furthest + 1);
         Reply::Stay
     }
 
-    pub(super) fn draw(&self, frame: Frame, scene: &Scene) {
+    pub(super) fn draw(&self, frame: Frame) {
         let width = text_width(frame.screen);
-        let (mut lines, page) = self.layout(frame.screen);
-        let first = self.first.min(self.destroyed.len() - page);
-        for change in self.destroyed.iter().skip(first).take(page) {
-            let mark = signs::action(change.action);
-            let whole = format!("{}: {}", scene.run.members[change.member].name(), change.address());
-            let address = span(shorten(&whole, width.saturating_sub(mark.word.len() + 4)), STRONG);
-            lines.push(spread(vec![gap(1), mark.sign(), gap(1), address].into(), mark.word().into(), width));
-        }
-        if page < self.destroyed.len() {
+        let (mut lines, room, furthest) = self.layout(frame.screen);
+        let first = self.first.min(furthest);
+        let page = fitting(self.destroyed[first..].iter(), width, room);
+        lines.extend(self.destroyed[first..first + page].iter().flat_map(|doomed| doomed.rows(width, room)));
+        if furthest > 0 {
             let place = format!(" {} to {} of {}; j and k scroll", first + 1, first + page, self.destroyed.len());
             lines.push(styled(place, DANGER));
         }

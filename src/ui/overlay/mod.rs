@@ -146,7 +146,7 @@ impl Overlay {
         let frame = Frame { screen, hints: spaced(self.hints().iter().map(Hint::line)), buffer };
         match self {
             Self::Help(help) => help.draw(frame),
-            Self::Approve(approval) => approval.draw(frame, scene),
+            Self::Approve(approval) => approval.draw(frame),
             Self::Typed(typed) => typed.draw(frame),
             Self::Recover => recover::draw(frame, scene),
             Self::Variables(form) => form.draw(frame),

@@ -10,8 +10,8 @@ use ratatui::{
 };
 use serde_json::json;
 use tfcompose::{
-    plan::{Action, Mode, Slice},
-    run::{Command, Event, Options, Stage, StateView, Variable},
+    plan::{Action, Mode, ResourceChange, Slice},
+    run::{Command, Event, LockView, Options, Stage, StateView, Together, Variable},
     ui::{Effect, Palette},
 };
 
@@ -103,6 +103,39 @@ fn approval_is_offered_exactly_when_it_can_be_given() {
     assert!(replay.hear([shop::held("dns", "1", "ci")]).offers_approval(), "a deferred member is not locked");
     assert!(!replay.hear([shop::held("app", "1", "ci")]).offers_approval());
     assert!(replay.press("ay").commands().is_empty());
+}
+
+#[test]
+fn the_approval_says_what_calls_for_care() {
+    let mut shares = shop::shares();
+    shares[0].provisional = Some("one of its reads is unresolved".to_owned());
+    shares[5].deferred = None;
+    let old = ResourceChange { deposed: Some("f00d".to_owned()), ..change(Action::Delete, "a.old", &json!({})) };
+    let invocations = vec![change(Action::Invoke, "action.a.restart", &json!({}))];
+    shares[1] = share("network", Slice { resources: vec![old], invocations, ..Slice::default() });
+    let options = Options { refresh: false, together: Together::All, ..Options::new("/shop".into()) };
+    let mut replay = Replay::new(100, 40);
+    replay.hear([Event::Started(Box::new(options))]).hear(shop::opening());
+    replay.hear([Event::Lock { member: "app".into(), lock: LockView::NotConfigured }]);
+    replay.hear([planned(1, shares), stage(Stage::Review)]).shows("Will be planned again: one of its reads");
+    assert!(!replay.text().contains("No changes in iam"));
+    replay.press("a").shows("1 action to invoke").shows("network: a.old (deposed f00d)");
+    replay.shows("Will be planned again: iam").shows("A check fails in: cluster").shows("Not refreshed");
+    replay.shows("No lock is configured for: app").shows("upstream has succeeded: database, app, dns");
+}
+
+#[test]
+fn the_approval_scrolls_through_every_address_in_full() {
+    let address = |n: usize| format!("module.{}.module.n{n}x.{}", "a".repeat(20), "b".repeat(30 * (n % 4)));
+    let resources = (0..30).map(|n| change(Action::Delete, &address(n), &json!({}))).collect();
+    let mut replay = Replay::new(80, 24);
+    replay.hear(shop::opening());
+    replay.hear([planned(1, vec![share("app", Slice { resources, ..Slice::default() })]), stage(Stage::Review)]);
+    let pages: String = format!("a{}", "\x04".repeat(9)).chars().map(|c| replay.press(&c.to_string()).text()).collect();
+    let in_dialog = pages.lines().filter_map(|line| line.split('┃').find(|part| part.chars().count() == 74));
+    let listed = in_dialog.collect::<String>().replace("destroy", "").replace(' ', "");
+    assert_eq!((0..30).find(|&n| !listed.contains(&address(n))), None, "{pages}");
+    replay.shows("to 30 of 30");
 }
 
 #[test]
