@@ -1,18 +1,23 @@
 //! A frame: first everything is scrolled into place, then it is drawn.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use ratatui::{buffer::Buffer, layout::Rect};
 
 use super::{Dashboard, layout::SMALLEST};
-use crate::ui::{
-    detail::{Tab, View},
-    keys::Pane,
-    model::Scope,
-    overlay::Overlay,
-    panes::{Panel, Scene, draw_lines, header, inset, inside, locks, members, progress},
-    signs,
-    text::{styled, wrap},
-    theme::{KEY, STRONG},
+use crate::{
+    plan::text::{one_line, spell_out},
+    ui::{
+        detail::{Tab, View},
+        keys::Pane,
+        model::Scope,
+        overlay::Overlay,
+        panes::{Panel, Scene, draw_lines, header, inset, inside, locks, members, progress},
+        signs,
+        text::{styled, wrap},
+        theme::{KEY, STRONG},
+    },
 };
 
 impl Dashboard {
@@ -27,6 +32,7 @@ impl Dashboard {
             self.mark_seen();
             self.draw(buffer);
         }
+        disarm(buffer);
         self.palette.apply(buffer);
     }
 
@@ -97,5 +103,13 @@ impl Dashboard {
         let going_on = self.run.working().map(|stage| format!(" {}…", signs::activity(stage))).unwrap_or_default();
         let text = styled(format!("Too small: needs {width}x{height}.{going_on}"), STRONG);
         draw_lines(wrap(text, self.area.width.into(), 0), self.area, buffer);
+    }
+}
+
+/// ratatui drops control characters, but keeps the invisible ones that reorder a line.
+fn disarm(buffer: &mut Buffer) {
+    for cell in buffer.content.iter_mut().filter(|cell| matches!(spell_out(cell.symbol()), Cow::Owned(_))) {
+        let visible = one_line(cell.symbol());
+        cell.set_symbol(if visible.is_empty() { " " } else { &visible });
     }
 }

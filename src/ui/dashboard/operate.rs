@@ -3,7 +3,7 @@
 use super::{Dashboard, Effect};
 use crate::{
     name::MemberName,
-    plan::Unchanged,
+    plan::{Unchanged, text::one_line},
     run::{Command, MemberAddress, Options, Outcome, Stage, StateView, Together},
     ui::{
         detail::{Entry, Tab, plain_text},
@@ -157,7 +157,8 @@ impl Dashboard {
                 (self.view.tab, self.browsing) = (Tab::State, None);
                 self.focus_on(Pane::Detail);
             }
-            Action::CopyAddress => self.copy(self.address_to_copy().map(str::to_owned)),
+            // A lock's id is anyone's text, and a line break in it would run a command where it is pasted.
+            Action::CopyAddress => self.copy(self.address_to_copy().map(one_line)),
             Action::CopyDiff => self.copy(self.entry().and_then(|entry| plain_text(entry, self.detail.unchanged))),
             Action::Edit => {
                 if let Some((source, overview)) = self.entry().and_then(Entry::source).zip(self.run.overview.as_ref()) {

@@ -16,7 +16,7 @@ use tfcompose::{
 };
 
 use super::{
-    replay::{Replay, change, estate, key, planned, share, stage},
+    replay::{Replay, change, estate, key, member, planned, share, stage},
     screens, shop,
 };
 
@@ -254,6 +254,15 @@ fn a_copied_diff_is_masked() {
     let [Effect::Copy(address), Effect::Copy(diff)] = effects.as_slice() else { panic!("{effects:?}") };
     assert_eq!(address, "aws_db_instance.main");
     assert!(diff.contains("\"15.6\" -> \"16.3\"") && !diff.contains("secret"), "{diff}");
+}
+
+#[test]
+fn names_and_lock_ids_act_on_neither_the_screen_nor_the_clipboard() {
+    const NAME: &str = "a\u{202e}pp";
+    let mut replay = Replay::new(100, 28);
+    replay.hear([estate(vec![member(NAME, 1, &[])]), shop::held(NAME, "1\x1b[201~\ndate\n", "ci")]);
+    assert!(!replay.shows("app").text().contains('\u{202e}'));
+    assert!(matches!(&*replay.press("3c").dashboard.take_effects(), [Effect::Copy(id)] if id == "1 date "));
 }
 
 #[test]
