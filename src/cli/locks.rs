@@ -132,16 +132,8 @@ fn status(lock: &LockView) -> &'static str {
     }
 }
 
-fn guards_kept_state(lock: &LockView) -> bool {
-    match lock {
-        LockView::Ours { guards_kept_state } => *guards_kept_state,
-        LockView::Held(held) => held.guards_kept_state,
-        _ => false,
-    }
-}
-
 fn detail(lock: &LockView) -> String {
-    let kept = if guards_kept_state(lock) { ", guards a kept state" } else { "" };
+    let kept = if lock.guards_kept_state() { ", guards a kept state" } else { "" };
     match lock {
         LockView::Held(held) => {
             let alive = if held.alive_here { ", still running here" } else { "" };
@@ -169,6 +161,6 @@ pub fn lock_json(name_key: &str, name: &MemberName, lock: &LockView) -> Value {
         LockView::Unknown(why) => document["reason"] = why.as_str().into(),
         _ => {}
     }
-    document["guards_kept_state"] = guards_kept_state(lock).into();
+    document["guards_kept_state"] = lock.guards_kept_state().into();
     document
 }

@@ -240,6 +240,23 @@ impl Step {
             Action::Forget | Action::Import | Action::Move => &[],
         }
     }
+
+    pub fn verbs(self) -> Verbs {
+        let (plain, ongoing, past) = match self {
+            Self::Create => ("create", "creating", "created"),
+            Self::Update => ("update", "updating", "updated"),
+            Self::Delete => ("destroy", "destroying", "destroyed"),
+            Self::Read => ("read", "reading", "read"),
+            Self::Invoke => ("invoke", "invoking", "invoked"),
+        };
+        Verbs { plain, ongoing, past }
+    }
+}
+
+pub struct Verbs {
+    pub plain: &'static str,
+    pub ongoing: &'static str,
+    pub past: &'static str,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -269,6 +286,16 @@ pub enum LockView {
     Held(Box<HeldLock>),
     /// Why the holder cannot be told: an outage, or a backend that only the stock binary speaks.
     Unknown(String),
+}
+
+impl LockView {
+    pub fn guards_kept_state(&self) -> bool {
+        match self {
+            Self::Ours { guards_kept_state } => *guards_kept_state,
+            Self::Held(held) => held.guards_kept_state,
+            Self::Free | Self::NotConfigured | Self::Unknown(_) => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -12,7 +12,7 @@ use crate::{
         },
     },
     plan::text::{counted, one_line},
-    run::{Event, LockView, NoticeKind, Progress, Stage, StateView, Status, Step},
+    run::{Event, LockView, NoticeKind, Progress, Stage, StateView, Status, Verbs},
 };
 
 /// An operation is worth a reminder after this long.
@@ -60,13 +60,13 @@ pub fn narrate(event: &Event, took: Option<Duration>) -> Option<String> {
             _ => return None,
         },
         Event::Operation { member, address, step, progress } => {
-            let [verb, ongoing, past] = verbs(*step);
+            let Verbs { plain, ongoing, past } = step.verbs();
             let took = elapsed(took.unwrap_or_default());
             let (style, what) = match progress {
                 Progress::Started => (PLAIN, format!("{ongoing}...")),
                 Progress::Done { id: Some(id) } => (PLAIN, format!("{past} in {took} [id={id}]")),
                 Progress::Done { id: None } => (PLAIN, format!("{past} in {took}")),
-                Progress::Failed => (RED, format!("failed to {verb} after {took}")),
+                Progress::Failed => (RED, format!("failed to {plain} after {took}")),
             };
             (Some(member), style, format!("{address}: {what}"))
         }
@@ -94,7 +94,7 @@ pub fn narrate(event: &Event, took: Option<Duration>) -> Option<String> {
 pub fn reminder(activity: &Activity) -> String {
     let slow = activity.members.iter().flat_map(|(member, work)| {
         work.operations().into_iter().filter(|&(_, _, time)| time >= SLOW).map(move |(address, step, time)| {
-            one_line(&format!("{member}: {address}: still {}, {}", verbs(step)[1], elapsed(time))) + "\n"
+            one_line(&format!("{member}: {address}: still {}, {}", step.verbs().ongoing, elapsed(time))) + "\n"
         })
     });
     let progress = match activity.progress() {
@@ -117,15 +117,5 @@ pub fn doing(stage: Stage) -> &'static str {
         Stage::Apply => "applying",
         Stage::Stopping => "stopping",
         Stage::Write => "writing states",
-    }
-}
-
-fn verbs(step: Step) -> [&'static str; 3] {
-    match step {
-        Step::Create => ["create", "creating", "created"],
-        Step::Update => ["update", "updating", "updated"],
-        Step::Delete => ["destroy", "destroying", "destroyed"],
-        Step::Read => ["read", "reading", "read"],
-        Step::Invoke => ["invoke", "invoking", "invoked"],
     }
 }

@@ -4,7 +4,7 @@ use ratatui::{buffer::Buffer, layout::Rect};
 use unicode_width::UnicodeWidthStr;
 
 use crate::{
-    run::{Progress, Step},
+    run::{Progress, Verbs},
     ui::{
         model::{Log, LogLine, Run, Said, Scope, is_error},
         panes::{Scene, draw_lines, inset, members::name_width},
@@ -71,7 +71,7 @@ fn pinned(scene: &Scene, scope: Scope, width: usize, room: usize) -> Vec<Styled>
     let shown = if flights.len() > room { room.saturating_sub(1) } else { room };
     for (member, flight) in flights.iter().take(shown) {
         let lead = join([styled(format!("{} ", signs::spinner(scene.now)), FOCUS), owner(scene.run, scope, *member)]);
-        let doing = styled(format!("{} {}", verbs(flight.step).0, elapsed(flight.since, scene.now)), FOCUS);
+        let doing = styled(format!("{} {}", flight.step.verbs().ongoing, elapsed(flight.since, scene.now)), FOCUS);
         let address = shorten(flight.address, width.saturating_sub(lead.width() + doing.width() + 1));
         lines.push(spread(join([lead, styled(address, STRONG)]), doing, width));
     }
@@ -89,16 +89,6 @@ fn owner(run: &Run, scope: Scope, member: usize) -> Styled {
     fit(styled(shorten(run.members[member].name(), widest), PLAIN), widest + 2)
 }
 
-fn verbs(step: Step) -> (&'static str, &'static str) {
-    match step {
-        Step::Create => ("creating", "created"),
-        Step::Update => ("updating", "updated"),
-        Step::Delete => ("destroying", "destroyed"),
-        Step::Read => ("reading", "read"),
-        Step::Invoke => ("invoking", "invoked"),
-    }
-}
-
 fn rows(line: &LogLine, scene: &Scene, scope: Scope, width: usize) -> Vec<Styled> {
     let time = styled(scene.zone.to_datetime(line.at).strftime("%H:%M:%S  ").to_string(), FAINT);
     let lead = join([time, owner(scene.run, scope, line.member)]);
@@ -106,7 +96,7 @@ fn rows(line: &LogLine, scene: &Scene, scope: Scope, width: usize) -> Vec<Styled
     let mut detail = "";
     let said = match &line.said {
         Said::Step { address, step, progress, since } => {
-            let (doing, done) = verbs(*step);
+            let Verbs { ongoing: doing, past: done, .. } = step.verbs();
             let took = since.map(|since| format!(" in {}", elapsed(since, line.at))).unwrap_or_default();
             match progress {
                 Progress::Started => vec![span(format!("▸ {address}  {doing}"), FAINT)],

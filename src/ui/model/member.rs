@@ -120,8 +120,7 @@ impl Member {
     }
 
     pub fn guards_kept_state(&self) -> bool {
-        self.lock == Some(LockView::Ours { guards_kept_state: true })
-            || self.held_lock().is_some_and(|held| held.guards_kept_state)
+        self.lock.as_ref().is_some_and(LockView::guards_kept_state)
     }
 
     pub fn has_write_trouble(&self) -> bool {
