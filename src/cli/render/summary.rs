@@ -12,6 +12,8 @@ use crate::{
     run::{MemberOutcome, MemberReport, Outcome, Report, StateFate, Tally},
 };
 
+const IMPORT: &str = "Import or delete the objects above before the next apply.";
+
 pub fn summary(report: &Report, estate: &Path) -> String {
     let approved = !report.approvals.is_empty();
     let took_part = |member: &&MemberReport| {
@@ -73,12 +75,11 @@ fn conclusion(report: &Report, estate: &Path, touched: bool) -> String {
         sum(|tally| tally.destroy)
     );
     let took = elapsed(report.finished.duration_since(report.started).unsigned_abs());
+    let has_orphans = report.members.iter().any(|member| !member.to_import.is_empty());
     let (style, sentence) = match report.outcome {
         Outcome::Done if !touched && !report.releases.is_empty() => return String::new(),
         Outcome::Done if !touched => (BOLD, "Nothing to apply.".to_owned()),
-        Outcome::Done if report.members.iter().any(|member| !member.to_import.is_empty()) => {
-            (BOLD, "Recovered. Import or delete the objects above before the next apply.".to_owned())
-        }
+        Outcome::Done if has_orphans => (BOLD, format!("Recovered. {IMPORT}")),
         Outcome::Done if report.approvals.is_empty() => (GREEN, "Recovered: every state is written.".to_owned()),
         Outcome::Done => (GREEN, format!("Applied in {took}: {done}.")),
         Outcome::Declined => (BOLD, "Not approved. Nothing was applied.".to_owned()),
@@ -93,6 +94,7 @@ fn conclusion(report: &Report, estate: &Path, touched: bool) -> String {
             (RED, format!("{} not written. Run `{recover}`.", counted(unwritten, "state")))
         }
         Outcome::Interrupted if !touched => (BOLD, "Interrupted. Nothing was applied.".to_owned()),
+        Outcome::Interrupted if has_orphans => (RED, format!("Interrupted after {took}: {done}. {IMPORT}")),
         Outcome::Interrupted => (BOLD, format!("Interrupted after {took}: {done}. Every state is written.")),
     };
     paint(style.bold(), sentence) + "\n"

@@ -99,6 +99,7 @@ impl Dashboard {
     fn final_standing(&self, report: &Report) -> Styled {
         let written = report.members.iter().filter(|member| member.state == StateFate::Written).count();
         let written = format!("{} written", counted(written, "state"));
+        let orphans: usize = report.members.iter().map(|member| member.to_import.len()).sum();
         let applied = self.run.applying_since.is_some();
         let failed = self.named(|member| member.standing() == Standing::Failed);
         let cause = report.failure.as_ref().map(|failure| one_line(first_line(&failure.message))).unwrap_or_default();
@@ -108,6 +109,10 @@ impl Dashboard {
                 let names = self.named(Member::has_write_trouble).unwrap_or_else(|| "a member".to_owned());
                 trouble(format!("The state of {names} is not written. It is kept until it is recovered."))
             }
+            _ if orphans > 0 => trouble(format!(
+                "{} may be in no state. Import or delete what the result lists before the next apply.",
+                counted(orphans, "object")
+            )),
             (Outcome::Interrupted, _) if applied => {
                 warning(format!("Interrupted. What had applied is saved: {written}."))
             }

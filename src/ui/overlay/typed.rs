@@ -51,8 +51,8 @@ impl TypedConfirmation {
     }
 
     pub fn force() -> Self {
-        let explanation = "The binary is killed, and the last state that it saved is written. Objects that are being \
-                           created may end up in no state; they are listed for import.";
+        let explanation = "The binary is killed, and the last state that it saved is written. Objects that were created \
+                           since then, or are being created, may end up in no state; they are listed for import.";
         Self::new("Kill the apply?".to_owned(), "kill", vec![explanation.into()], "force", Command::Force)
     }
 

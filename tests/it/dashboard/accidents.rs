@@ -1,8 +1,10 @@
 //! Interrupts, lost terminals and crashes: the terminal is restored and no state is lost.
 
+use std::{fs, os::unix::fs::PermissionsExt};
+
 use rustix::process::Signal;
 
-use super::operator::{CTRL_C, apply_to_the_gate, instance, open, two_members};
+use super::operator::{CTRL_C, GATE, apply_to_the_gate, instance, open, two_members};
 use crate::support::Estate;
 
 fn finished_without_the_dashboard(estate: &Estate) {
@@ -16,6 +18,20 @@ fn hammering_ctrl_c_stops_the_apply_and_saves_what_applied() {
     let mut pty = apply_to_the_gate(&estate);
     pty.press(&CTRL_C.repeat(5)).wait_for("Interrupted. What had applied is saved").wait_for("tainted").quit(130);
     assert!(instance(&estate, "network", "vpc").is_object() && instance(&estate, "app", "server").is_null());
+}
+
+#[test]
+fn forcing_says_what_is_in_no_state() {
+    let estate = two_members();
+    estate.write("network/gate.tf", GATE);
+    // Keeps the interrupt from the real binary.
+    let deaf = estate.outside.join("tofu");
+    fs::write(&deaf, "#!/bin/sh\n[ \"$1\" = apply ] || exec tofu \"$@\"\ntrap '' INT\ntofu \"$@\" &\nwait\n").unwrap();
+    fs::set_permissions(&deaf, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut pty = open(&estate, &["--binary", deaf.to_str().unwrap()]);
+    pty.approve().wait_for("Executing").press(CTRL_C).wait_for("F force").press("Fforce\r");
+    pty.wait_for("may be in no state").wait_for("terraform_data.gate").quit(130).wait_for("Import or delete");
+    assert!(!pty.screen().contains("Every state is written"));
 }
 
 #[test]
