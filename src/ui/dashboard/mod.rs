@@ -234,6 +234,7 @@ impl Dashboard {
             Some(Overlay::Typed(dialog)) => {
                 matches!(dialog.command, Command::Force) && !matches!(self.run.phase, Phase::Applying(Stage::Stopping))
             }
+            Some(Overlay::Recover) => !self.needs_recovery(),
             _ => false,
         };
         self.overlay.take_if(|_| outdated);

@@ -91,7 +91,7 @@ impl Dashboard {
         Some(format!("Cannot approve: {} is locked by {}.", member.name(), signs::holder(&held.holder, self.now)))
     }
 
-    fn needs_recovery(&self) -> bool {
+    pub(super) fn needs_recovery(&self) -> bool {
         !self.run.unfinished.is_empty() || self.run.report().is_some_and(|report| report.outcome == Outcome::Unwritten)
     }
 

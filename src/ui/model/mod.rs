@@ -251,6 +251,9 @@ impl Run {
             Stage::Lock | Stage::Pull | Stage::Init if approved => Phase::Applying(stage),
             _ => Phase::Planning(stage),
         };
+        if stage == Stage::Recover {
+            self.unfinished.clear();
+        }
         if stage == Stage::Apply {
             self.applying_since.get_or_insert(now);
             self.members.iter_mut().for_each(Member::begin_apply);

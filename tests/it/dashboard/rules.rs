@@ -181,6 +181,15 @@ fn a_failed_write_can_be_retried_at_once() {
 }
 
 #[test]
+fn a_recovery_that_was_asked_for_is_not_offered_again() {
+    let mut replay = in_review();
+    replay.hear([shop::finished("unwritten", None, &[])]);
+    assert!(matches!(&*replay.press("Ry").commands(), [Command::Recover]));
+    let unfinished = screens::unfinished(&replay);
+    assert!(!replay.hear(shop::opening()).hear([unfinished, stage(Stage::Recover)]).text().contains("y recover"));
+}
+
+#[test]
 fn options_are_edited_and_planned_with() {
     let marked = in_review().press("ntJxp").new_options();
     assert_eq!((&*marked.targets[0].member, &*marked.targets[0].address), ("database", "aws_db_instance.main"));
