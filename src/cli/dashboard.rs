@@ -17,7 +17,7 @@ use crate::{
     demo,
     run::{Options, Outcome},
     signals::Signals,
-    ui::{self, Settings},
+    ui::{self, Runs, Settings},
 };
 
 pub async fn open(args: args::Dashboard, global: &Global, console: &Console) -> Ended {
@@ -51,9 +51,17 @@ fn require_terminal(console: &Console) -> Result<(), Error> {
 async fn show(options: Options, screen: &Screen, saved: Option<PathBuf>, console: &Console) -> Ended {
     let _log = logging::start(&options.dir);
     let estate = options.dir.clone();
-    let report = ui::run(options, Settings { read_only: screen.read_only, saved, mouse: !screen.no_mouse }).await?;
+    let Runs { earlier, last: report } =
+        ui::run(options, Settings { read_only: screen.read_only, saved, mouse: !screen.no_mouse }).await?;
     logging::record(&report);
-    console.err.print(&render::summary(&report, &estate));
+    for applied in &earlier {
+        console.err.print(&format!("Run {}:\n{}\n", applied.run, render::summary(applied, &estate)));
+    }
+    let summary = render::summary(&report, &estate);
+    if !earlier.is_empty() && !summary.is_empty() {
+        console.err.line("The last run:");
+    }
+    console.err.print(&summary);
     // Looking at a plan and leaving is what the dashboard is for.
     if report.outcome == Outcome::Declined && report.failure.is_none() { Ok(Exit::Done) } else { exit::of_run(&report) }
 }

@@ -50,7 +50,7 @@ pub async fn serve(
             session.control.applying.set(false);
             let report = Arc::new(session.report(ended));
             publish(&session, &report, &options, &purpose);
-            if !matches!(driver.next, Next::Run(_)) {
+            if !matches!(driver.next, Next::Run(_)) || !report.approvals.is_empty() {
                 session.emit(Event::Finished(report.clone()));
             }
             while is_review && matches!(driver.next, Next::Undecided) {

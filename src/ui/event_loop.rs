@@ -3,6 +3,7 @@
 use std::{
     future::pending,
     io,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -16,7 +17,7 @@ use super::{
     terminal::{Input, Terminal},
 };
 use crate::{
-    run::{Command, Event},
+    run::{Command, Event, Report},
     signals::{Heard, Signals},
 };
 
@@ -48,6 +49,8 @@ pub struct EventLoop<'a> {
     pub events: mpsc::Receiver<Event>,
     pub signals: &'a mut Signals,
     pub mouse: bool,
+    /// Gathers the reports of the runs in which something was approved.
+    pub applies: &'a mut Vec<Arc<Report>>,
 }
 
 impl EventLoop<'_> {
@@ -101,7 +104,7 @@ impl EventLoop<'_> {
                         return Ok(());
                     }
                     let now = Timestamp::now();
-                    batch.drain(..).for_each(|event| self.dashboard.on_event(event, now));
+                    batch.drain(..).for_each(|event| self.hear(event, now));
                     FRAME_GAP
                 }
                 () = frame_due => continue,
@@ -115,6 +118,15 @@ impl EventLoop<'_> {
                 self.carry_out(effect, &mut owner)?;
             }
         }
+    }
+
+    fn hear(&mut self, event: Event, now: Timestamp) {
+        if let Event::Finished(report) = &event
+            && !report.approvals.is_empty()
+        {
+            self.applies.push(report.clone());
+        }
+        self.dashboard.on_event(event, now);
     }
 
     fn press(&mut self, input: Input) {

@@ -41,9 +41,16 @@ pub struct Settings {
     pub mouse: bool,
 }
 
+/// Each new plan begins another run.
+pub struct Runs {
+    /// Those before the last in which something was approved.
+    pub earlier: Vec<Arc<Report>>,
+    pub last: Arc<Report>,
+}
+
 /// Runs the dashboard until the operator quits, the terminal goes away or it panics, restores the
-/// terminal, waits for the run to settle, and answers its report. Handles signals itself.
-pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Report>> {
+/// terminal, waits for the run to settle, and answers the reports. Handles signals itself.
+pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Runs> {
     let mut signals = Signals::listen().context("cannot listen for signals")?;
     let palette = Palette::from_environment();
     let dashboard = Dashboard::new(options.clone(), &settings, palette, TimeZone::system(), Timestamp::now());
@@ -53,7 +60,15 @@ pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Rep
     // The usual hook would print onto the dashboard's screen, which is about to vanish.
     let usual_hook = panic::take_hook();
     panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
-    let event_loop = EventLoop { dashboard, commands: &commands, events, signals: &mut signals, mouse: settings.mouse };
+    let mut earlier = Vec::new();
+    let event_loop = EventLoop {
+        dashboard,
+        commands: &commands,
+        events,
+        signals: &mut signals,
+        mouse: settings.mouse,
+        applies: &mut earlier,
+    };
     let ending = AssertUnwindSafe(event_loop.run()).catch_unwind().await;
     panic::set_hook(usual_hook);
     let _ = commands.send(Command::HangUp);
@@ -81,8 +96,9 @@ pub async fn run(options: Options, settings: Settings) -> anyhow::Result<Arc<Rep
         }
     };
     let report = ended.context("the run crashed; `tfcompose recover` finishes what it left")?;
-    if fault.is_some() && report.outcome == Outcome::Declined {
+    earlier.retain(|other| other.run != report.run);
+    if fault.is_some() && report.outcome == Outcome::Declined && earlier.is_empty() {
         bail!("nothing was applied");
     }
-    Ok(report)
+    Ok(Runs { earlier, last: report })
 }

@@ -20,7 +20,7 @@ fn from_plan_to_written_states() {
         assert_eq!(instance(&estate, "app", "server")["attributes"]["input"]["value"], id.as_str());
         pty.press("jj").wait_for("Result: app").wait_for(&format!("input  = \"{id}\""));
         assert!(pty.output().contains('\x07'));
-        pty.press("p").wait_for("No changes.").quit(0);
+        pty.press("p").wait_for("No changes.").quit(0).wait_for("2 added").wait_for("The last run:");
     }
 }
 
