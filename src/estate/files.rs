@@ -82,12 +82,19 @@ struct Search<'a> {
     /// Where a template whose path is unknown might be.
     haystacks: BTreeSet<PathBuf>,
     examined: BTreeSet<PathBuf>,
+    globbed: BTreeSet<(PathBuf, String)>,
 }
 
 impl FileUse {
     pub fn find(tree: &Tree, evaluator: &Evaluator) -> Self {
-        let mut search =
-            Search { evaluator, tree, found: Self::default(), haystacks: BTreeSet::new(), examined: BTreeSet::new() };
+        let mut search = Search {
+            evaluator,
+            tree,
+            found: Self::default(),
+            haystacks: BTreeSet::new(),
+            examined: BTreeSet::new(),
+            globbed: BTreeSet::new(),
+        };
         for (id, node) in tree.nodes.iter().enumerate() {
             for block in node.module.blocks() {
                 let mut calls = Vec::new();
@@ -140,8 +147,8 @@ impl Search<'_> {
         match call.name.as_str() {
             "abspath" => {}
             "fileset" => {
-                match call.arguments.get(1).and_then(text).and_then(|pattern| glob(&path, &pattern)) {
-                    Some(names) => self.found.paths.extend(names.iter().map(|name| path.join(name))),
+                match call.arguments.get(1).and_then(text) {
+                    Some(pattern) => self.list(&path, &pattern),
                     None => self.found.open_ended = true,
                 }
                 self.found.listed.insert(path);
@@ -151,6 +158,16 @@ impl Search<'_> {
                     self.template(&path, node);
                 }
                 self.found.paths.insert(path);
+            }
+        }
+    }
+
+    /// Once, though a call in `for_each` is met again for each instance that it makes.
+    fn list(&mut self, dir: &Path, pattern: &str) {
+        if self.globbed.insert((dir.into(), pattern.into())) {
+            match glob(dir, pattern) {
+                Some(names) => self.found.paths.extend(names.iter().map(|name| dir.join(name))),
+                None => self.found.open_ended = true,
             }
         }
     }

@@ -1,5 +1,7 @@
 //! What the linker cannot compose exactly, so that the member must run alone.
 
+use std::cell::LazyCell;
+
 use super::{
     In, Member, NodeId, environment,
     files::{calls_file_functions, takes_path},
@@ -69,10 +71,13 @@ pub fn find(member: &Member) -> Option<String> {
     {
         return Some(format!("the backend of the read at {} is computed", place(&read.origin, member)));
     }
+    let templates_may_read = LazyCell::new(|| may_hold_file_calls(member));
     member.tree.nodes.iter().enumerate().find_map(|(id, node)| {
-        node.module
-            .blocks()
-            .find_map(|block| Some(format!("{} at {}", in_block(member, id, block)?, place(&block.origin(), member))))
+        node.module.blocks().find_map(|block| {
+            let what = in_block(member, id, block)
+                .or_else(|| in_expressions(block, || *templates_may_read).map(Into::into))?;
+            Some(format!("{what} at {}", place(&block.origin(), member)))
+        })
     })
 }
 
@@ -96,7 +101,7 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
         "module" if has_expression("source") || has_expression("version") => "a computed module source",
         "output" if node == 0 && block.attribute("ephemeral").is_some_and(variables::is_true) => "an ephemeral output",
         "check" if inner().any(|data| data.label(0) == "terraform_remote_state") => "a read inside a check",
-        _ => in_expressions(member, block)?,
+        _ => return None,
     };
     Some(what.into())
 }
@@ -117,14 +122,14 @@ fn may_hold_file_calls(member: &Member) -> bool {
         || sources.any(|file| file.text.lines().any(may_call))
 }
 
-fn in_expressions(member: &Member, block: In<Block>) -> Option<&'static str> {
+fn in_expressions(block: In<Block>, templates_may_read: impl Fn() -> bool) -> Option<&'static str> {
     let mut found = None;
     block.item.body.each_attribute(&mut |attribute| {
         attribute.value.each_site(&mut |site| match site {
             Site::Call(call) if takes_path(call) && call.expands && call.arguments.len() == 1 => {
                 found = Some("a file function with expanded arguments");
             }
-            Site::Call(call) if call.name == "templatestring" && may_hold_file_calls(member) => {
+            Site::Call(call) if call.name == "templatestring" && templates_may_read() => {
                 found = Some("a template string that may read files");
             }
             Site::Reference(name) if name.root == "data" && name.name(0) == Some("terraform_remote_state") => {

@@ -1,5 +1,7 @@
 //! Reading an estate's files as the binaries and git would.
 
+use std::time::Instant;
+
 use crate::support::{Estate, TFCOMPOSE};
 
 const ECHO: &str = "variable \"word\" { default = \"none\" }\noutput \"word\" { value = var.word }\n";
@@ -88,4 +90,18 @@ output "seen" { value = templatestring(local.template, {}) }"#;
     ]);
     let rows = estate.apply_with(&[]);
     assert_eq!([&rows[0]["outputs"]["seen"], &rows[1]["outputs"]["seen"]], ["is true", "true"]);
+}
+
+/// Repeating the work for each instance or call would take minutes.
+#[test]
+fn many_listed_files_and_many_template_strings_load_in_proportionate_time() {
+    let site = "resource \"terraform_data\" \"f\" {\nfor_each = fileset(\"www\", \"**\")\ninput = filemd5(\"www/${each.key}\")\n}";
+    let strings: String = (0..10_000).map(|n| format!("t{n} = templatestring(local.text, {{}})\n")).collect();
+    let strings = format!("locals {{\ntext = \"plain\"\n{strings}}}");
+    let estate = Estate::new(&[("site/main.tf", site), ("strings/main.tf", &strings)]);
+    (0..4_500).for_each(|n| estate.write(&format!("site/www/{n}"), ""));
+    let start = Instant::now();
+    let loaded = super::evaluation::load(&estate).unwrap();
+    assert!(start.elapsed().as_secs() < 20, "{:?}", start.elapsed());
+    assert_eq!((loaded[0].files.paths.len(), &loaded[1].alone), (4_500, &None));
 }
