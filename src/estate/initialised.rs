@@ -22,6 +22,8 @@ pub struct Initialised {
 pub enum Change {
     /// So where the record differs, `-backend-config` overruled the block.
     None,
+    /// Nothing was given by hand, so the record adds nothing to the block.
+    Replaced,
     /// The record's values for the block's settings were the block's own.
     Edited,
     Unclear,
@@ -45,6 +47,8 @@ impl Initialised {
         let recorded = self.config.iter().filter(|(name, _)| block.contains_key(*name));
         if block.keys().all(|name| self.config.contains_key(name)) && self.is_of(block.clone()) {
             Change::None
+        } else if self.is_of(self.config.clone()) {
+            Change::Replaced
         } else if self.is_of(recorded.map(|(name, value)| (name.clone(), value.clone())).collect()) {
             Change::Edited
         } else {

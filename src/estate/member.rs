@@ -254,6 +254,9 @@ impl Member {
         };
         // Settings that were once given to `init` by hand still hold, as they do for the stock binary.
         let change = saved.change_to(&written);
+        if change == Change::Replaced {
+            return Ok(Some(spec(&written)));
+        }
         let (then, now) = (spec(&saved.settings()), spec(&saved.settings().into_iter().chain(written).collect()));
         match (change, backend::locate(&then), backend::locate(&now)) {
             (Change::None, ..) => Ok(Some(then)),

@@ -188,7 +188,10 @@ fn an_edited_block_holds_unless_init_may_have_overruled_it() {
     estate.write("moved.tfstate", &estate.read("dev.tfstate"));
     estate.write("main.tf", &block("moved.tfstate"));
     estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
+    estate.write("main.tf", &Place::local().block());
+    assert_eq!(estate.tfcompose(&["graph", "--json"]).exits(0).json()["members"][0]["location"], "terraform.tfstate");
 
+    estate.write("main.tf", &block("moved.tfstate"));
     estate.stock("tofu", "", &["init", "-reconfigure", "-backend-config=path=prod.tfstate"]).exits(0);
     estate.tfcompose(&["apply", "--auto-approve"]).exits(0);
     estate.stock("tofu", "", &["plan", "-detailed-exitcode"]).exits(0);
