@@ -1,6 +1,11 @@
 //! Files that may hold secrets.
 
-use std::{fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    fs,
+    io::{self, Write},
+    os::unix::fs::{OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
 
 use anyhow::Context;
 use atomic_write_file::unix::OpenOptionsExt as _;
@@ -24,4 +29,9 @@ pub fn write_durably(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<
         file.commit()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A directory that only its owner can enter. Not in `.tfcompose/`, since the path of a socket must be short.
+pub fn socket_dir() -> io::Result<tempfile::TempDir> {
+    tempfile::Builder::new().prefix("tfcompose").permissions(fs::Permissions::from_mode(0o700)).tempdir()
 }

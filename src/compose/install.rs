@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, bail};
 use sha2::{Digest, Sha256};
 
-use super::State;
+use super::{Package, Packages, State};
 use crate::{
     estate::{LOCK_FILE, Member, ProviderSource, requirements},
     hcl::quote,
@@ -22,26 +22,6 @@ use crate::{
 /// Variables that decide where the binary finds providers.
 const INSTALL_SETTINGS: [&str; 3] = ["TF_CLI_CONFIG_FILE", "TF_PLUGIN_CACHE_DIR", "XDG_DATA_HOME"];
 const LOCAL_MIRROR: &str = "terraform.d";
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Package {
-    pub source: ProviderSource,
-    pub version: String,
-    pub platform: String,
-    pub executable: PathBuf,
-    /// The root that it was installed in, which is made anew whenever the package changes.
-    pub home: PathBuf,
-}
-
-impl Package {
-    /// A provider this large takes seconds, and hundreds of megabytes, to start.
-    pub fn is_heavy(&self) -> bool {
-        self.executable.metadata().is_ok_and(|file| file.len() > 100 << 20)
-    }
-}
-
-/// A member's packages, by the sources that its configuration and its state name.
-pub type Packages = BTreeMap<ProviderSource, Arc<Package>>;
 
 pub struct Installer {
     cache: PathBuf,

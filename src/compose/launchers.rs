@@ -12,7 +12,7 @@ use std::{
 use indexmap::IndexMap;
 use shell_words::quote;
 
-use super::{ADDRESS_VARIABLE, Package};
+use super::{ADDRESS_VARIABLE, Package, package::Reach};
 use crate::{
     estate::{Member, requirements, served_by},
     hcl::{Expr, Kind},
@@ -22,19 +22,6 @@ use crate::{
 
 pub const PLUGIN_DIR: &str = "plugins";
 
-/// Providers that look at neither their directory nor their environment.
-const SELF_CONTAINED: [&str; 5] =
-    ["hashicorp/random", "hashicorp/null", "hashicorp/time", "hashicorp/tls", "hashicorp/cloudinit"];
-
-/// Providers that open a local path only when an argument with a telling name gives them one.
-const PATHS_BY_NAME: [&str; 6] = [
-    "hashicorp/aws",
-    "hashicorp/awscc",
-    "hashicorp/google",
-    "hashicorp/google-beta",
-    "hashicorp/azurerm",
-    "hashicorp/azuread",
-];
 const PATH_ENDINGS: [&str; 10] =
     ["file", "files", "filename", "_path", "_paths", "_dir", "_bundle", "credentials", "zip", "source"];
 
@@ -53,6 +40,17 @@ pub struct Launchers(IndexMap<Needs, String>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Launcher(usize);
 
+/// A launcher as it was written.
+#[derive(Clone)]
+pub struct Launch {
+    /// The address that the composed root knows it by.
+    pub source: String,
+    pub package: Arc<Package>,
+    pub executable: PathBuf,
+    /// The composed root, which it must be started in.
+    pub root: PathBuf,
+}
+
 impl Launcher {
     /// In the composed root.
     pub fn local_name(self) -> String {
@@ -66,12 +64,11 @@ impl Launcher {
 
 impl Launchers {
     pub fn assign(&mut self, member: &Member, package: &Arc<Package>) -> Launcher {
-        let is_among = |names: &[&str]| package.source.flavor().is_some() && names.contains(&package.source.name());
-        let own_env =
-            member.own_env.iter().filter(|(name, _)| !name.starts_with("TF_VAR_") || !is_among(&PATHS_BY_NAME));
+        let reach = package.reach();
+        let own_env = member.own_env.iter().filter(|(name, _)| !name.starts_with("TF_VAR_") || reach == Reach::Unknown);
         let env =
-            (!is_among(&SELF_CONTAINED)).then(|| own_env.map(|(name, value)| (name.clone(), value.clone())).collect());
-        let anywhere = is_among(&SELF_CONTAINED) || (is_among(&PATHS_BY_NAME) && !may_be_given_a_path(member, package));
+            (reach != Reach::Nothing).then(|| own_env.map(|(name, value)| (name.clone(), value.clone())).collect());
+        let anywhere = reach == Reach::Nothing || (reach == Reach::NamedPaths && !may_be_given_a_path(member, package));
         let entry = self.0.entry(Needs { package: package.clone(), env, dir: (!anywhere).then(|| member.dir.clone()) });
         let launcher = Launcher(entry.index());
         entry.or_insert_with(|| script(member, package));
@@ -87,12 +84,13 @@ impl Launchers {
         )
     }
 
-    pub fn all(&self) -> impl Iterator<Item = (Launcher, &Package)> {
-        self.0.keys().enumerate().map(|(number, needs)| (Launcher(number), &*needs.package))
+    pub fn all(&self) -> impl Iterator<Item = (Launcher, &Arc<Package>)> {
+        self.0.keys().enumerate().map(|(number, needs)| (Launcher(number), &needs.package))
     }
 
-    pub fn write(&self, root: &Path) -> anyhow::Result<()> {
+    pub fn write(&self, root: &Path) -> anyhow::Result<Vec<Launch>> {
         fs::create_dir_all(root.join(PLUGIN_DIR))?;
+        let mut written = Vec::new();
         for ((launcher, package), script) in self.all().zip(self.0.values()) {
             // What is installed is the same everywhere, so that its checksum in a saved plan holds in another checkout.
             let settings = format!("launchers/{}.sh", launcher.local_name());
@@ -100,9 +98,11 @@ impl Launchers {
             let dir = root.join(PLUGIN_DIR).join(self.source(launcher)).join(&package.version).join(&package.platform);
             let installed = dir.join(format!("terraform-provider-{}", package.source.kind()));
             private::write(&installed, format!("#!/bin/sh\n. ./{settings}\n"))?;
-            fs::set_permissions(installed, fs::Permissions::from_mode(0o700))?;
+            fs::set_permissions(&installed, fs::Permissions::from_mode(0o700))?;
+            let (source, package) = (self.source(launcher), package.clone());
+            written.push(Launch { source, package, executable: installed, root: root.into() });
         }
-        Ok(())
+        Ok(written)
     }
 }
 

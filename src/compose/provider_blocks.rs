@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::{
     Packages, ProviderMap,
@@ -125,6 +125,37 @@ impl RootProviders {
             );
             (format!("c{number}"), block, members.clone())
         })
+    }
+}
+
+/// Tells which processes of heavy providers each member needs. Members that can share one get the same number.
+pub struct HeavyProcesses {
+    providers: RootProviders,
+    /// By source, with the shared configuration or else the member's own block.
+    numbers: IndexSet<(String, Option<String>)>,
+}
+
+impl Default for HeavyProcesses {
+    fn default() -> Self {
+        Self { providers: RootProviders::new(BTreeSet::new()), numbers: IndexSet::new() }
+    }
+}
+
+impl HeavyProcesses {
+    pub fn of(&mut self, id: MemberId, member: &Member, packages: &Packages) -> BTreeSet<usize> {
+        let mut heavy = packages.clone();
+        heavy.retain(|_, package| package.is_heavy());
+        if heavy.is_empty() {
+            return BTreeSet::new();
+        }
+        let ProviderMap { outward, blocks, .. } = self.providers.add(id, member, &heavy).map;
+        let is_configured =
+            |source: &String| blocks.iter().any(|block| block.source == *source && block.alias.is_none());
+        let implied = outward.into_keys().filter(|source| !is_configured(source)).map(|source| (source, None));
+        let configured = blocks.iter().enumerate().map(|(position, block)| {
+            (block.source.clone(), Some(block.lifted.clone().unwrap_or_else(|| format!("{id}.{position}"))))
+        });
+        implied.chain(configured).map(|process| self.numbers.insert_full(process).0).collect()
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    MemberMap, Package, Packages, Recipe, Role, SourceMap, State,
+    Launch, MemberMap, Packages, Recipe, Role, SourceMap, State,
     expression::Way,
     linker::{Emitted, Linker, ORDER_VARIABLE},
     merge::{OriginalRead, merge},
@@ -41,8 +41,7 @@ pub struct Composed {
     pub working_state: Vec<u8>,
     pub maps: BTreeMap<MemberId, MemberMap>,
     pub source_map: SourceMap,
-    /// The real package behind each provider source of the composed root.
-    pub packages: Vec<(String, Package)>,
+    pub launches: Vec<Launch>,
 }
 
 /// The value that `inputs` gives a variable from an upstream's state, where a null output is absent.
@@ -88,7 +87,7 @@ impl Composer<'_> {
         let mut main = Generated::default();
         main.push(&settings, None);
         write("main.tf".into(), main, Vec::new())?;
-        providers.launchers.write(root)?;
+        let launches = providers.launchers.write(root)?;
         for (name, (upstream, is_linked)) in stand_ins {
             self.write_stand_in(&root.join(name), upstream, is_linked)?;
         }
@@ -99,11 +98,7 @@ impl Composer<'_> {
             source_map.hosts.insert(launcher.host(), (package.source.host().into(), users.collect()));
         }
         let working = merge(recipe, &maps, |id| self.state(id), &self.tool.release);
-        let packages = providers
-            .launchers
-            .all()
-            .map(|(launcher, package)| (providers.launchers.source(launcher), package.clone()));
-        Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map, packages: packages.collect() })
+        Ok(Composed { working_state: serde_json::to_vec(&working)?, maps, source_map, launches })
     }
 
     /// The provider names that the targets of imports imply, where that matters.

@@ -4,7 +4,7 @@ use futures::{StreamExt, stream};
 
 use super::{
     Event, Failure, MissingVariable,
-    prepare::{DISAGREES, Run, cores},
+    prepare::{Run, cores},
     stock::Stock,
 };
 use crate::{
@@ -52,8 +52,7 @@ impl Run {
                 // Someone may have written one in the meantime.
                 self.pull_one(id).await?;
                 if self.vault.state(id).is_none_or(|state| state.is_empty()) {
-                    self.send_alone(id, DISAGREES.into());
-                    self.pull_one(id).await?;
+                    self.leave_to_binary(id).await?;
                 }
             }
         }

@@ -112,7 +112,7 @@ pub async fn show_held_locks(run: &Run) -> Result<(), Failure> {
 async fn browse(run: &Run, name: &MemberName) -> Result<StoredView, Failure> {
     let id = run.estate().id(name).map_err(|problem| run.session.refusal(&problem))?;
     if !run.involved().contains(&id) || (run.vault.state(id).is_none() && run.session.stage() < Stage::Pull) {
-        run.pull(&[id].into()).await?;
+        run.pull_one(id).await?;
     }
     Ok(stored_view(run.vault.state(id).as_deref(), &run.session.secrets))
 }

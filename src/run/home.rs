@@ -90,9 +90,13 @@ impl Home {
         paths
     }
 
-    /// The right to change states from this estate.
-    pub fn try_exclusive(&self) -> io::Result<Option<File>> {
-        try_lock(&self.create("")?.join("apply.lock"))
+    /// The right to change states from this estate, or else who has it.
+    pub fn try_exclusive(&self, claimant: &str) -> io::Result<Result<File, String>> {
+        let path = self.create("")?.join("apply.lock");
+        let Some(lock) = try_lock(&path)? else { return Ok(Err(fs::read_to_string(path)?)) };
+        // On a full disk, recovery matters more than the name.
+        let _ = fs::write(path, claimant);
+        Ok(Ok(lock))
     }
 
     /// Keeps a directory that is being set up from being taken for an abandoned one.

@@ -13,6 +13,7 @@ mod ledger;
 mod options;
 mod overview;
 mod prepare;
+mod providers;
 mod recovery;
 mod report;
 mod round;

@@ -10,20 +10,20 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use tokio::sync::Mutex;
 
 use super::{
     Approval, Event, Failure, Options, Purpose,
     home::WorkDir,
     hooks,
     overview::overview,
+    providers::Providers,
     session::Session,
     setup::{self, Setup},
     stock::Stock,
     vault::{self, Journal, PullError, Vault},
 };
 use crate::{
-    compose::{Installer, Package, Packages, Schemas, State},
+    compose::State,
     estate::{Estate, MemberId, Moment, Setting},
     plan::{Mode, text::one_line},
     tool::Tool,
@@ -43,14 +43,13 @@ pub struct Run {
     pub selected: BTreeSet<MemberId>,
     pub vault: Vault,
     pub work: Rc<WorkDir>,
-    pub packages: RefCell<BTreeMap<MemberId, Packages>>,
+    pub providers: Providers,
     estate: RefCell<Rc<Estate>>,
     /// Reasons that only the options or the run itself could tell.
     alone: RefCell<BTreeMap<MemberId, String>>,
-    /// Also keeps to one `init` at a time.
-    installer: Mutex<Installer>,
+    /// Members whose state the binary finds where we find none.
+    misplaced: RefCell<BTreeSet<MemberId>>,
     stocks: RefCell<BTreeMap<MemberId, Rc<Stock>>>,
-    schemas: Mutex<BTreeMap<PathBuf, Rc<Schemas>>>,
     scratch_dirs: Cell<usize>,
 }
 
@@ -119,12 +118,11 @@ impl Run {
         );
         let run = Self {
             session: session.clone(),
-            installer: Mutex::new(Installer::new(session.home.path("providers"))),
+            providers: Providers::new(session.home.path("providers")),
             estate: RefCell::new(Rc::new(estate)),
             alone: RefCell::new(alone),
-            packages: RefCell::default(),
+            misplaced: RefCell::default(),
             stocks: RefCell::default(),
-            schemas: Mutex::default(),
             is_unattended: *purpose == Purpose::Apply(Approval::EveryRound),
             scratch_dirs: Cell::new(0),
             options,
@@ -196,13 +194,19 @@ impl Run {
 
     pub fn send_alone(&self, id: MemberId, reason: String) {
         self.alone.borrow_mut().entry(id).or_insert(reason);
-        self.packages.borrow_mut().remove(&id);
+        self.providers.forget(id);
         self.session.note(&self.estate()[id].name, |report| report.alone = self.alone(id));
     }
 
     pub fn lock_timeout(&self) -> Duration {
         let estate = self.estate();
         self.selected.iter().map(|id| estate[*id].injected.lock_timeout).fold(self.options.lock_timeout, Duration::max)
+    }
+
+    /// The limit on operations that the user set for these members.
+    pub fn parallelism(&self, members: impl Iterator<Item = MemberId>) -> Option<usize> {
+        let estate = self.estate();
+        self.options.parallelism.or_else(|| members.filter_map(|id| estate[id].injected.parallelism).min())
     }
 
     /// A new name for a directory in the run's own.
@@ -212,7 +216,7 @@ impl Run {
 
     /// The member's own directory, initialised.
     pub async fn stock(&self, id: MemberId) -> anyhow::Result<Rc<Stock>> {
-        let _turn = self.installer.lock().await;
+        let _turn = self.providers.turn().await;
         if let Some(stock) = self.stocks.borrow().get(&id) {
             return Ok(stock.clone());
         }
@@ -228,28 +232,7 @@ impl Run {
     }
 
     pub async fn install(&self, id: MemberId) -> anyhow::Result<()> {
-        let packages = self
-            .installer
-            .lock()
-            .await
-            .packages(&self.tool, &self.estate()[id], self.vault.state(id).as_deref())
-            .await?;
-        self.packages.borrow_mut().insert(id, packages);
-        Ok(())
-    }
-
-    pub fn has_heavy_provider(&self, mut members: impl Iterator<Item = MemberId>) -> bool {
-        members
-            .any(|id| self.packages.borrow().get(&id).is_some_and(|own| own.values().any(|package| package.is_heavy())))
-    }
-
-    pub async fn schemas(&self, package: &Package) -> anyhow::Result<Rc<Schemas>> {
-        let mut known = self.schemas.lock().await;
-        if let Some(schemas) = known.get(&package.home) {
-            return Ok(schemas.clone());
-        }
-        let schemas = tokio::time::timeout(Duration::from_secs(60), Schemas::of(package, &self.setting.env)).await??;
-        Ok(known.entry(package.home.clone()).or_insert(Rc::new(schemas)).clone())
+        self.providers.install(&self.tool, id, &self.estate()[id], self.vault.state(id).as_deref()).await
     }
 
     pub fn states(&self) -> Vec<Option<Arc<State>>> {
@@ -268,18 +251,21 @@ impl Run {
         involved
     }
 
-    pub async fn pull(&self, members: &BTreeSet<MemberId>) -> Result<(), Failure> {
-        vault::each(members, async |id| self.pull_one(*id).await).await.into_iter().collect()
+    /// Reads each involved state, unless it cannot have changed since it was last read.
+    pub async fn pull(&self) -> Result<(), Failure> {
+        vault::each(self.involved(), async |id| self.pull_one(id).await).await.into_iter().collect()
     }
 
-    /// Reads again each state that may have changed since it was read.
-    pub async fn repull(&self) -> Result<(), Failure> {
-        self.pull(&self.involved()).await
+    /// From now on, only the binary reads this member's state.
+    pub async fn leave_to_binary(&self, id: MemberId) -> Result<(), Failure> {
+        self.misplaced.borrow_mut().insert(id);
+        self.send_alone(id, "the binary finds a state where tfcompose finds none".into());
+        self.pull_one(id).await
     }
 
     pub async fn pull_one(&self, id: MemberId) -> Result<(), Failure> {
         let member = &self.estate()[id];
-        if member.native && self.alone.borrow().get(&id).is_none_or(|reason| reason != DISAGREES) {
+        if member.native && !self.misplaced.borrow().contains(&id) {
             match self.vault.pull(id).await {
                 Ok(()) => return Ok(()),
                 Err(PullError::Failed(failure)) => return Err(failure),
@@ -293,5 +279,3 @@ impl Run {
         self.vault.accept(id, stored).map_err(|error| error.into_failure(&self.session).of(&member.name))
     }
 }
-
-pub const DISAGREES: &str = "the binary finds a state where tfcompose finds none";

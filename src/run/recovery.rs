@@ -11,20 +11,20 @@ use std::{
 use super::{
     Failure, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
     apply::{
-        self,
-        activity::{self, Activity, EVENTS, MemberActivity, Tail},
-        harvest::{self, Harvest, Remains},
+        activity::{self, Activity, EVENTS, Tail},
+        harvest::{self, Harvests, Remains, Witness},
     },
     home::{self, WorkDir},
+    round::locate,
     session::{Halt, Session},
-    vault::{self, Insistence, Journal, JournalUnit, Kept, Vault},
+    vault::{self, Custody, Insistence, Journal, JournalUnit, Kept, Vault},
 };
 use crate::{
     backend::Location,
     compose::{SourceMap, State},
     estate::{Estate, MemberId},
     name::MemberName,
-    plan::{address, text::counted},
+    plan::text::counted,
     tool::{self, Message},
 };
 
@@ -104,19 +104,18 @@ impl Abandoned {
         let native: Vec<_> = members.iter().filter(|(_, member, _)| member.native).map(|(old, ..)| *old).collect();
         let vault = Vault::new(session, journal.lock.clone(), members).with_journal(self.dir.clone(), journal.clone());
 
-        let (mut harvests, alone) = self.harvest(session, &vault, &names);
-        let is_readable = session.ledger.borrow().members.values().all(|report| report.state != StateFate::NotWritten);
+        let mut remains: Vec<_> = journal.units.iter().map(|unit| self.remains(unit)).collect();
+        let mut harvests = Harvests::gather(&mut remains, session, &vault, false);
         let taken = vault::each(native, async |id| (id, vault.take_over(id, &journal.lock).await)).await;
-        let states = harvests
-            .iter_mut()
-            .filter_map(|(id, harvest)| Some((*id, harvest.take_state(vault.state(*id).as_deref())?)));
-        let (mut writable, mut is_accounted_for, mut failure) = (states.collect::<BTreeMap<_, _>>(), is_readable, None);
-        // The stock binary wrote these itself, as far as it got.
-        for (id, activity) in alone {
-            let orphans = harvest::orphans(&activity, vault.state(id).as_deref());
-            if taken.iter().any(|(read, taken)| *read == id && taken.is_ok()) {
-                apply::record_harvest(session, &names[&id], harvests[&id].outcome, Default::default(), &orphans);
+        let (mut writable, mut custody, mut failure) = (harvests.take_states(&vault), harvests.custody, None);
+        for (id, mut harvest) in harvests.members {
+            let (Some(name), remains) = (names.get(&id), &remains[harvest.apply]) else { continue };
+            // The stock binary wrote this state itself, as far as it got.
+            if remains.unit.alone.is_some() && taken.iter().any(|(read, taken)| *read == id && taken.is_ok()) {
+                harvest.orphans = harvest::orphans(remains.activity(id), vault.state(id).as_deref());
             }
+            harvest.record(session, name);
+            session.note(name, |report| report.planned = remains.unit.planned[&id]);
         }
         for (id, taken) in taken {
             let member = &journal.members[&id];
@@ -135,10 +134,10 @@ impl Abandoned {
                 _ => continue,
             };
             if let Some(state) = writable.remove(&id) {
-                is_accounted_for &= vault.set_aside(id, state, &why).await;
+                custody &= vault.set_aside(id, state, &why).await;
             }
         }
-        is_accounted_for &= vault.write(writable, Insistence::For(patience)).await;
+        custody &= vault.write(writable, Insistence::For(patience)).await;
         journal.members.keys().for_each(|id| vault.report(*id));
         // The list of what to import must be on disk before the log that it comes from is gone. A
         // recovery that finds only locks left repeats that list, which nobody may have seen.
@@ -150,7 +149,7 @@ impl Abandoned {
             }
             None => drop(session.home.record(&self.report(session, names.values()))),
         }
-        if is_accounted_for {
+        if custody == Custody::Safe {
             vault.journal([], |journal| journal.units.clear()).map_err(|error| session.failure(error))?;
         }
         if let Some(failure) = failure {
@@ -169,41 +168,9 @@ impl Abandoned {
         }
     }
 
-    fn harvest(
-        &self,
-        session: &Session,
-        vault: &Vault,
-        names: &BTreeMap<MemberId, MemberName>,
-    ) -> (BTreeMap<MemberId, Harvest>, Vec<(MemberId, MemberActivity)>) {
-        let mut found = Vec::new();
-        for unit in &self.journal.units {
-            let dir = self.dir.path.join(&unit.dir);
-            let activity = replay(unit, Tail::new(&dir.join(EVENTS)));
-            let working = if unit.alone.is_some() { Ok(None) } else { harvest::working_state(&dir, &activity, None) };
-            let is_last = working.as_ref().is_ok_and(|working| working.as_ref().is_some_and(|(_, is_last)| *is_last));
-            let is_saved = unit.alone.is_some() || working.as_ref().is_ok_and(Option::is_some);
-            let remains = Remains {
-                unit,
-                ended_cleanly: is_saved && (is_last || activity.succeeded || activity.diagnosed),
-                activity,
-            };
-            let working = working.map_err(|error| apply::hold(session, vault, &remains, &error)).ok().flatten();
-            working.iter().for_each(|(state, _)| state.teach(&session.secrets));
-            found.push((remains, working.map(|(state, _)| state)));
-        }
-        let unfinished = found.iter().flat_map(|(remains, _)| remains.unfinished(false)).collect();
-        let (mut harvests, mut alone) = (BTreeMap::new(), Vec::new());
-        for (mut remains, working) in found {
-            for (id, harvest) in remains.harvest(working, &unfinished, false) {
-                let Some(name) = names.get(&id) else { continue };
-                let done = remains.activity.members.get(&id).map(|own| own.done).unwrap_or_default();
-                apply::record_harvest(session, name, harvest.outcome, done, &harvest.orphans);
-                session.note(name, |report| report.planned = remains.unit.planned[&id]);
-                alone.extend(remains.unit.alone.and_then(|_| remains.activity.members.remove_entry(&id)));
-                harvests.insert(id, harvest);
-            }
-        }
-        (harvests, alone)
+    fn remains<'a>(&self, unit: &'a JournalUnit) -> Remains<'a> {
+        let dir = self.dir.path.join(&unit.dir);
+        Remains::new(unit, &dir, replay(unit, Tail::new(&dir.join(EVENTS))), Witness::Nobody)
     }
 
     /// The report that the run did not live to write.
@@ -222,8 +189,7 @@ fn replay(unit: &JournalUnit, messages: Tail) -> Activity {
     for message in messages {
         match seen.overall(message) {
             Some(Message::Operation { address, action, phase, id: object }) => {
-                let located = unit.alone.map(|id| (id, address.as_str())).or_else(|| address::split(&address));
-                if let Some(((id, own), step)) = located.zip(activity::step(&action)) {
+                if let Some(((id, own), step)) = locate(unit.alone, &address).zip(activity::step(&action)) {
                     seen.members.entry(id).or_default().record(own, step, phase, object.as_deref());
                 }
             }

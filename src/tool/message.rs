@@ -62,6 +62,11 @@ impl RawDiagnostic {
     pub fn is_error(&self) -> bool {
         self.severity == "error"
     }
+
+    /// A provider has no resource or data source of some type.
+    pub fn is_about_unknown_type(&self) -> bool {
+        matches!(self.summary.as_str(), "Invalid resource type" | "Invalid data source")
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

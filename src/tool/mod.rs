@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, bail};
 pub use message::{Message, Phase, RawDiagnostic};
-pub use process::{Detached, Finished, Invocation, still_running};
+pub use process::{Detached, Finished, Invocation, Server, still_running};
 use serde::{Deserialize, Serialize};
 
 /// A complete process environment.

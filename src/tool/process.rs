@@ -15,7 +15,7 @@ use bytes::Bytes;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
-    process::{Child, Command},
+    process::{Child, ChildStdout, Command},
 };
 
 use super::Env;
@@ -44,7 +44,8 @@ impl Invocation {
         Self(command)
     }
 
-    pub(super) fn of_binary(program: &Path, dir: &Path, env: &Env) -> Self {
+    /// With the environment that the binary gets, and passes on to its providers.
+    pub fn of_binary(program: &Path, dir: &Path, env: &Env) -> Self {
         let mut invocation = Self::new(program, dir, env);
         for name in env.keys().filter(|name| steers_the_binary(name)) {
             invocation.0.env_remove(name);
@@ -109,14 +110,19 @@ impl Invocation {
         Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
     }
 
-    /// Starts a server and reads the first line that it prints. It runs until the first value is dropped.
-    pub async fn greeting(mut self) -> anyhow::Result<(impl Sized, String)> {
+    /// Starts a server and reads the first line that it prints.
+    pub async fn greeting(mut self) -> anyhow::Result<(Server, String)> {
+        // SAFETY: prctl is async-signal-safe.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            self.0.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?))
+        };
         self.0.stdout(Stdio::piped()).stderr(Stdio::null());
         let mut child = self.spawn()?;
         let group = Group(pid(&child));
         let mut lines = BufReader::new(child.stdout.take().context("no pipe to the process")?).lines();
         let greeting = lines.next_line().await?.context("the process printed nothing")?;
-        Ok(((group, child, lines), greeting))
+        Ok((Server { _group: group, _child: child, _stdout: lines.into_inner() }, greeting))
     }
 
     /// Starts a helper that learns of our end when its stdin closes. Its stdout is this descriptor.
@@ -156,6 +162,13 @@ impl Drop for Group {
             let _ = kill_process_group(group, Signal::KILL);
         }
     }
+}
+
+/// Runs until it is dropped.
+pub struct Server {
+    _group: Group,
+    _child: Child,
+    _stdout: BufReader<ChildStdout>,
 }
 
 /// Dropping it leaves the process running.

@@ -39,7 +39,7 @@ pub fn refuse_errored_states(run: &Run) -> Result<(), Failure> {
 pub async fn read_back(run: &Run, id: MemberId, harvest: &mut Harvest, remains: &Remains<'_>) -> Result<(), Failure> {
     let (session, vault, member) = (&run.session, &run.vault, &run.estate()[id]);
     let (last_good, before) = (vault.state(id), vault.content_hash(id));
-    let pulled = run.pull(&[id].into()).await;
+    let pulled = run.pull_one(id).await;
     if !remains.ended_cleanly && member.native && vault.is_held_by_another(id).await {
         session.note(&member.name, |report| report.lock_held = true);
         session.notice(

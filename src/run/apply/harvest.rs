@@ -4,6 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs, io,
     path::Path,
+    process::ExitStatus,
 };
 
 use anyhow::{Context, bail};
@@ -12,7 +13,12 @@ use super::activity::{Activity, MemberActivity};
 use crate::{
     compose::{self, State, WORKING_LINEAGE, WORKING_STATE},
     estate::MemberId,
-    run::{MemberOutcome, Orphan, vault::JournalUnit},
+    name::MemberName,
+    run::{
+        MemberOutcome, Orphan, Tally,
+        session::Session,
+        vault::{Custody, JournalUnit, Vault},
+    },
 };
 
 /// Where the binary puts a state that it could not save.
@@ -24,10 +30,29 @@ pub struct Remains<'a> {
     pub activity: Activity,
     /// The binary ended by itself, so that its last state is whole.
     pub ended_cleanly: bool,
+    /// None if it saved none.
+    working: anyhow::Result<Option<State>>,
+}
+
+/// Who saw an apply end.
+pub enum Witness<'a> {
+    ThisRun { snapshot: Option<&'a [u8]>, status: Option<ExitStatus> },
+    Nobody,
+}
+
+/// What came of all the applies of a round.
+pub struct Harvests {
+    pub members: BTreeMap<MemberId, Harvest>,
+    pub unfinished: BTreeSet<MemberId>,
+    /// Lost if a working state could not be read.
+    pub custody: Custody,
 }
 
 pub struct Harvest {
+    /// The position of its apply.
+    pub apply: usize,
     pub outcome: MemberOutcome,
+    pub done: Tally,
     /// None where the stored state must stay as it is.
     state: Option<State>,
     /// Not masked yet.
@@ -35,8 +60,21 @@ pub struct Harvest {
 }
 
 impl Harvest {
+    /// Puts it in the report, apart from its state.
+    pub fn record(&self, session: &Session, member: &MemberName) {
+        let mask = |orphan: &Orphan| Orphan {
+            address: session.secrets.mask_address(&orphan.address),
+            id: orphan.id.as_ref().map(|id| session.mask(id)),
+        };
+        session.note(member, |report| {
+            report.status = self.outcome;
+            report.done += self.done;
+            report.to_import.extend(self.orphans.iter().map(mask));
+        });
+    }
+
     /// What to write. A member that is not known to have begun keeps its stored outputs.
-    pub fn take_state(&mut self, stored: Option<&State>) -> Option<State> {
+    fn take_state(&mut self, stored: Option<&State>) -> Option<State> {
         let mut state = self.state.take()?;
         if self.outcome == MemberOutcome::NotStarted {
             state.outputs = stored.map(|stored| stored.outputs.clone()).unwrap_or_default();
@@ -45,13 +83,30 @@ impl Harvest {
     }
 }
 
-/// The best state that an apply left, and whether that is surely its last. None if it saved none.
-/// `received` is the last snapshot, if we were there to receive it.
-pub fn working_state(
-    dir: &Path,
-    activity: &Activity,
-    received: Option<&[u8]>,
-) -> anyhow::Result<Option<(State, bool)>> {
+impl Harvests {
+    pub fn gather(applies: &mut [Remains], session: &Session, vault: &Vault, was_interrupted: bool) -> Self {
+        let unfinished = applies.iter().flat_map(|remains| remains.unfinished(was_interrupted)).collect();
+        let (mut members, mut custody) = (BTreeMap::new(), Custody::Safe);
+        for (position, remains) in applies.iter_mut().enumerate() {
+            let working = std::mem::replace(&mut remains.working, Ok(None)).unwrap_or_else(|error| {
+                custody &= remains.hold(session, vault, &error);
+                None
+            });
+            working.iter().for_each(|state| state.teach(&session.secrets));
+            members.extend(remains.harvest(position, working, &unfinished, was_interrupted));
+        }
+        Self { members, unfinished, custody }
+    }
+
+    /// What to write, given what the vault has last read.
+    pub fn take_states(&mut self, vault: &Vault) -> BTreeMap<MemberId, State> {
+        let members = self.members.iter_mut();
+        members.filter_map(|(id, harvest)| Some((*id, harvest.take_state(vault.state(*id).as_deref())?))).collect()
+    }
+}
+
+/// The best state that an apply left. None if it saved none.
+fn working_state(dir: &Path, activity: &Activity, received: Option<&[u8]>) -> anyhow::Result<Option<State>> {
     let load = |name: &str| {
         let path = dir.join(name);
         match fs::read(&path) {
@@ -60,24 +115,59 @@ pub fn working_state(
         }
         .with_context(|| format!("the working state {} cannot be read", path.display()))
     };
-    let (state, is_last) = if let Some(dump) = &activity.dump {
-        (Some(State::parse(dump.get().as_bytes())?), true)
+    let state = if let Some(dump) = &activity.dump {
+        Some(State::parse(dump.get().as_bytes())?)
     } else if let Some(errored) = load(ERRORED_STATE)? {
-        (Some(errored), true)
+        Some(errored)
     } else if let Some(bytes) = received {
-        (Some(State::parse(bytes).context("the working state cannot be read")?), false)
+        Some(State::parse(bytes).context("the working state cannot be read")?)
     } else {
-        (load(WORKING_STATE)?, false)
+        load(WORKING_STATE)?
     };
     // A state that the binary began afresh lacks all that the members had.
     if state.as_ref().is_some_and(|state| state.lineage != WORKING_LINEAGE) {
         bail!("the working state in {} is not the one that the apply was given", dir.display());
     }
-    Ok(state.map(|state| (state, is_last)))
+    Ok(state)
 }
 
-impl Remains<'_> {
-    fn activity(&self, id: MemberId) -> &MemberActivity {
+impl<'a> Remains<'a> {
+    pub fn new(unit: &'a JournalUnit, dir: &Path, activity: Activity, witness: Witness) -> Self {
+        let (received, has_ended) = match witness {
+            Witness::ThisRun { snapshot, status } => {
+                (snapshot, matches!(status.and_then(|end| end.code()), Some(0 | 1)))
+            }
+            // Each of these comes after its last state.
+            Witness::Nobody => {
+                let is_rescued = unit.alone.is_none() && (activity.dump.is_some() || dir.join(ERRORED_STATE).exists());
+                (None, is_rescued || activity.succeeded || activity.diagnosed)
+            }
+        };
+        let working = if unit.alone.is_some() { Ok(None) } else { working_state(dir, &activity, received) };
+        // A binary that gave up before it began, on a stale plan for one, saves nothing.
+        let is_saved = unit.alone.is_some() || working.as_ref().is_ok_and(Option::is_some);
+        Self { unit, activity, ended_cleanly: is_saved && has_ended, working }
+    }
+
+    /// Keeps the lock of each member that the apply may have touched and whose state cannot be told.
+    fn hold(&self, session: &Session, vault: &Vault, error: &anyhow::Error) -> Custody {
+        let why =
+            format!("its state was not written: {error:#}. Restore that file, or remove it to give its contents up");
+        let mut custody = Custody::Safe;
+        for id in self.unit.planned.keys().filter(|id| !self.activity(**id).touched.is_empty() || !self.is_log_whole())
+        {
+            vault.mark_unwritten(*id, &session.mask(&why), None);
+            custody = Custody::Lost;
+        }
+        custody
+    }
+
+    /// A log with no ending may have been cut short, by a full disk or a lost machine, and then proves nothing.
+    fn is_log_whole(&self) -> bool {
+        self.activity.succeeded || self.activity.diagnosed
+    }
+
+    pub fn activity(&self, id: MemberId) -> &MemberActivity {
         static IDLE: std::sync::LazyLock<MemberActivity> = std::sync::LazyLock::new(MemberActivity::default);
         self.activity.members.get(&id).unwrap_or(&IDLE)
     }
@@ -96,7 +186,7 @@ impl Remains<'_> {
         }
     }
 
-    pub fn unfinished(&self, was_interrupted: bool) -> impl Iterator<Item = MemberId> {
+    fn unfinished(&self, was_interrupted: bool) -> impl Iterator<Item = MemberId> {
         self.unit
             .planned
             .keys()
@@ -106,8 +196,9 @@ impl Remains<'_> {
 
     /// `unfinished` is over every apply of the round. Run root by root, a member after one of those
     /// would not have been touched, so its outputs, moves and imports are not written either.
-    pub fn harvest(
+    fn harvest(
         &self,
+        apply: usize,
         working: Option<State>,
         unfinished: &BTreeSet<MemberId>,
         was_interrupted: bool,
@@ -118,11 +209,9 @@ impl Remains<'_> {
             let is_blocked = activity.touched.is_empty()
                 && self.unit.blockers.get(&id).is_some_and(|blockers| !blockers.is_disjoint(unfinished));
             let outcome = if is_blocked { MemberOutcome::NotStarted } else { self.own_outcome(id, was_interrupted) };
-            // A log with no ending may have been cut short, by a full disk or a lost machine, and then proves nothing.
-            let is_log_whole = self.activity.succeeded || self.activity.diagnosed;
-            let state = parts.remove(&id).filter(|_| outcome != MemberOutcome::NotStarted || !is_log_whole);
+            let state = parts.remove(&id).filter(|_| outcome != MemberOutcome::NotStarted || !self.is_log_whole());
             let orphans = if self.unit.alone.is_some() { Vec::new() } else { orphans(activity, state.as_ref()) };
-            (id, Harvest { outcome, state, orphans })
+            (id, Harvest { apply, outcome, done: activity.done, state, orphans })
         };
         self.unit.planned.keys().map(harvest).collect()
     }

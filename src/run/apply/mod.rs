@@ -14,21 +14,20 @@ use std::{
 use futures::{StreamExt, stream};
 
 use self::{
-    harvest::{Harvest, Remains},
+    harvest::{Harvest, Harvests, Remains, Witness},
     watch::{Watch, Watched},
 };
 use super::{
-    Event, Failure, MemberOutcome, Orphan, ResourceReport, Stage, StateFate, Status, Step, Tally,
+    Event, Failure, MemberOutcome, ResourceReport, Stage, StateFate, Status, Step, Tally,
     desk::stored_view,
     prepare::{Run, cores},
     round::{Round, Unit},
-    session::{Halt, Session, describe},
-    vault::{Insistence, JournalUnit, Vault},
+    session::{Halt, describe},
+    vault::{Custody, Insistence, JournalUnit},
 };
 use crate::{
     compose::State,
     estate::MemberId,
-    name::MemberName,
     plan::{Mode, Severity, Share},
 };
 
@@ -40,33 +39,6 @@ pub fn tally(share: Option<&Share>) -> Tally {
         .flat_map(|(_, action)| Step::of(action))
         .for_each(|step| tally.record(*step));
     tally
-}
-
-/// Puts a member's harvest in the report, apart from its state.
-pub fn record_harvest(session: &Session, member: &MemberName, outcome: MemberOutcome, done: Tally, orphans: &[Orphan]) {
-    let mask = |orphan: &Orphan| Orphan {
-        address: session.secrets.mask_address(&orphan.address),
-        id: orphan.id.as_ref().map(|id| session.mask(id)),
-    };
-    session.note(member, |report| {
-        report.status = outcome;
-        report.done += done;
-        report.to_import.extend(orphans.iter().map(mask));
-    });
-}
-
-/// Keeps the lock of each member that an apply touched and whose state cannot be told.
-pub fn hold(session: &Session, vault: &Vault, remains: &Remains, error: &anyhow::Error) {
-    let why = session
-        .mask(format!("its state was not written: {error:#}. Restore that file, or remove it to give its contents up"));
-    for (id, _) in remains
-        .activity
-        .members
-        .iter()
-        .filter(|(id, own)| !own.touched.is_empty() && remains.unit.planned.contains_key(id))
-    {
-        vault.mark_unwritten(*id, &why, None);
-    }
 }
 
 struct Application<'a> {
@@ -157,53 +129,29 @@ impl Application<'_> {
         session.enter(Stage::Write);
 
         let was_interrupted = session.control.interrupt.is_cancelled();
-        let (mut remains, mut workings) = (Vec::new(), Vec::new());
-        for ((unit, record), seen) in self.units.iter().zip(watched.values_mut()) {
-            let activity = std::mem::take(&mut seen.activity);
-            let working = if record.alone.is_some() {
-                Ok(None)
-            } else {
-                harvest::working_state(&unit.dir, &activity, seen.snapshot.as_deref())
-            };
-            // A binary that gave up before it began, on a stale plan for one, saves nothing.
-            let is_saved = record.alone.is_some() || working.as_ref().is_ok_and(Option::is_some);
-            let ended_cleanly = is_saved && seen.status.is_some_and(|status| matches!(status.code(), Some(0 | 1)));
-            remains.push(Remains { unit: record, activity, ended_cleanly });
-            workings.push(working);
-        }
-        let unfinished: BTreeSet<_> = remains.iter().flat_map(|remains| remains.unfinished(was_interrupted)).collect();
-
-        let (mut harvests, mut is_accounted_for) = (BTreeMap::<MemberId, (Harvest, &Remains)>::new(), true);
-        for (remains, working) in remains.iter().zip(workings) {
-            let working = working.unwrap_or_else(|error| {
-                hold(session, &run.vault, remains, &error);
-                is_accounted_for = false;
-                None
-            });
-            working.iter().for_each(|(state, _)| state.teach(&session.secrets));
-            let harvested = remains.harvest(working.map(|(state, _)| state), &unfinished, was_interrupted);
-            harvests.extend(harvested.into_iter().map(|(id, harvest)| (id, (harvest, remains))));
-        }
+        let remains = self.units.iter().zip(watched.values_mut()).map(|((unit, record), seen)| {
+            let witness = Witness::ThisRun { snapshot: seen.snapshot.as_deref(), status: seen.status };
+            Remains::new(record, &unit.dir, std::mem::take(&mut seen.activity), witness)
+        });
+        let mut remains: Vec<_> = remains.collect();
+        let mut harvests = Harvests::gather(&mut remains, session, &run.vault, was_interrupted);
         let mut states = std::mem::take(&mut self.refreshed);
-        states.retain(|id, _| self.blockers(*id).is_disjoint(&unfinished) && !was_interrupted);
-        states.extend(
-            harvests
-                .iter_mut()
-                .filter_map(|(id, (harvest, _))| Some((*id, harvest.take_state(run.vault.state(*id).as_deref())?))),
-        );
-        let applied: BTreeMap<_, _> = states.iter().map(|(id, state)| (*id, state.clone())).collect();
-        is_accounted_for &= run.vault.write(states, Insistence::For(run.options.write_timeout)).await;
+        states.retain(|id, _| self.blockers(*id).is_disjoint(&harvests.unfinished) && !was_interrupted);
+        states.extend(harvests.take_states(&run.vault));
+        let Harvests { mut members, unfinished, mut custody } = harvests;
+        let applied = states.clone();
+        custody &= run.vault.write(states, Insistence::For(run.options.write_timeout)).await;
         let mut unread = None;
-        for (id, (harvest, remains)) in harvests.iter_mut().filter(|(_, (_, remains))| remains.unit.alone.is_some()) {
-            unread = unread.or(alone::read_back(run, *id, harvest, remains).await.err());
+        for (id, harvest) in members.iter_mut().filter(|(_, harvest)| remains[harvest.apply].unit.alone.is_some()) {
+            unread = unread.or(alone::read_back(run, *id, harvest, &remains[harvest.apply]).await.err());
         }
-        if is_accounted_for && !self.units.is_empty() {
+        if custody == Custody::Safe && !self.units.is_empty() {
             let _ = run.vault.journal([], |journal| journal.units.clear());
         }
 
-        for (id, (harvest, remains)) in &harvests {
+        for (id, harvest) in &members {
             let stored = run.vault.state(*id);
-            self.conclude(*id, harvest, remains, applied.get(id).or(stored.as_deref()), &unfinished);
+            self.conclude(*id, harvest, &remains[harvest.apply], applied.get(id).or(stored.as_deref()), &unfinished);
         }
         self.round.undeferred().for_each(|id| run.vault.show_unchanged(id));
         let failure = self.publish(watched.into_values().zip(&remains)).or(unread);
@@ -227,23 +175,16 @@ impl Application<'_> {
         if !entry.changes {
             return;
         }
-        let (member, activity) = (&estate[id].name, remains.activity.members.get(&id));
-        record_harvest(
-            session,
-            member,
-            harvest.outcome,
-            activity.map(|own| own.done).unwrap_or_default(),
-            &harvest.orphans,
-        );
+        let member = &estate[id].name;
+        harvest.record(session, member);
         let objects: BTreeMap<_, _> = state
             .into_iter()
             .flat_map(State::objects)
             .filter(|object| object.deposed().is_none())
             .map(|object| (object.address(), object))
             .collect();
-        let was_done = |address: &str| {
-            harvest.outcome == MemberOutcome::Applied || activity.is_some_and(|own| own.touched.contains(address))
-        };
+        let was_done =
+            |address: &str| harvest.outcome == MemberOutcome::Applied || remains.activity(id).touched.contains(address);
         let changes = entry.share(id).into_iter().flat_map(Share::changes).filter(|(address, _)| was_done(address));
         let resources = changes.map(|(address, action)| {
             let values =
@@ -260,9 +201,7 @@ impl Application<'_> {
             MemberOutcome::Failed => Status::Failed,
             MemberOutcome::Partial => Status::Partial,
             MemberOutcome::NotStarted => {
-                let is_cause = |other: &&MemberId| {
-                    unfinished.contains(other) && remains.activity.members.get(other).is_some_and(|own| own.failed)
-                };
+                let is_cause = |other: &&MemberId| unfinished.contains(other) && remains.activity(**other).failed;
                 let cause = remains.unit.blockers[&id]
                     .iter()
                     .find(is_cause)

@@ -16,7 +16,7 @@ use crate::{
     run::{
         Event, NoticeKind, Progress, Status,
         prepare::Run,
-        round::{Runner, Unit},
+        round::{Runner, Unit, locate},
         session::Remark,
         vault::{Insistence, JournalUnit},
     },
@@ -56,6 +56,7 @@ impl<'a> Watch<'a> {
     }
 
     pub async fn apply(mut self) -> Watched {
+        let _room = self.unit.take_room(self.run).await;
         if self.run.session.control.interrupt.is_cancelled() {
             return self.seen;
         }
@@ -140,7 +141,7 @@ impl<'a> Watch<'a> {
     }
 
     fn locate<'t>(&self, address: &'t str) -> Option<(MemberId, &'t str)> {
-        self.unit.locate(address).filter(|(id, _)| self.record.planned.contains_key(id))
+        locate(self.unit.alone(), address).filter(|(id, _)| self.record.planned.contains_key(id))
     }
 
     fn read(&mut self, message: Message) {

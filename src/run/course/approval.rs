@@ -140,7 +140,7 @@ impl Course<'_> {
             }
         }
         session.control.applying.set(true);
-        run.repull().await?;
+        run.pull().await?;
         let mut changes = match run.reread() {
             Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate)),
             Err(failure) => vec![failure.to_string()],

@@ -7,9 +7,7 @@ use std::{collections::BTreeSet, fs::File, rc::Rc, time::Duration};
 use tokio::sync::watch;
 
 use super::{
-    Approval, Event, Failure, Options, Purpose, Stage, Status,
-    apply::{self},
-    desk, hooks,
+    Approval, Event, Failure, NoticeKind, Options, Purpose, Stage, Status, apply, desk, hooks,
     prepare::{self, Run},
     recovery,
     round::{self, Manifest, Round, saved::Saved},
@@ -90,12 +88,13 @@ impl<'a> Course<'a> {
         if self.exclusive.is_none() {
             let taken = session
                 .home
-                .try_exclusive()
+                .try_exclusive(&format!("{} ({})", session.lock.who, session.lock.info))
                 .map_err(|error| session.failure(format!("cannot write in .tfcompose: {error}")))?;
-            let busy = || {
-                session.failure("another tfcompose is already applying in this estate").hint("wait for it to finish")
+            let busy = |holder: String| {
+                let message = format!("another tfcompose is already applying in this estate: {holder}");
+                session.failure(message.trim_end_matches([':', ' '])).hint("wait for it to finish")
             };
-            self.exclusive = Some(taken.ok_or_else(busy)?);
+            self.exclusive = Some(taken.map_err(busy)?);
         }
         Ok(())
     }
@@ -127,7 +126,7 @@ impl<'a> Course<'a> {
         }
         run.check_variables()?;
         session.enter(Stage::Pull);
-        session.unless_stopped(run.pull(&run.involved())).await?;
+        session.unless_stopped(run.pull()).await?;
         Ok(run)
     }
 
@@ -160,6 +159,10 @@ impl<'a> Course<'a> {
         ));
         // While we hold these, other runs take them for alive.
         drop(abandoned);
+        if matches!(self.purpose, Purpose::Review { read_only: true, .. }) {
+            let failure = session.failure("an earlier run has left states unwritten, so a plan would be wrong");
+            return Err(failure.hint("run `tfcompose recover`, which a read-only session cannot do").into());
+        }
         if self.is_review() {
             session.control.stop.run_until_cancelled(session.control.recover.notified()).await.ok_or(Halt::Stopped)?;
         }
@@ -208,7 +211,7 @@ impl<'a> Course<'a> {
         while !candidates.is_empty() || session.round.get() == 1 {
             if matches!(self.purpose, Purpose::Apply(_)) {
                 self.lock(run, candidates.iter().copied()).await.map_err(|failure| self.refused(failure))?;
-                session.unless_stopped(run.repull()).await?;
+                session.unless_stopped(run.pull()).await?;
             }
             if matches!(self.purpose, Purpose::Plan { .. }) {
                 session.unless_stopped(desk::show_held_locks(run)).await?;
@@ -246,9 +249,17 @@ impl<'a> Course<'a> {
         if hooks::run_all(self.session, &run.estate(), candidates.iter().copied(), Moment::BeforePlan).await? {
             run.reload()?;
         }
-        let round = round::plan(run, candidates).await?;
+        let before = Manifest::take(run, &run.estate());
+        let mut round = round::plan(run, candidates.clone()).await?;
+        let mut manifest = Manifest::take(run, &run.estate());
+        // Functions read such a file in place, at some moment of the plan. Only once: a data source may write it.
+        if let Some(change) = before.changed_file(&manifest).filter(|_| round.applying().next().is_some()) {
+            self.session.notice(NoticeKind::Info, format!("{change} during the plan; planning again"));
+            run.reload()?;
+            round = round::plan(run, candidates).await?;
+            manifest = Manifest::take(run, &run.estate());
+        }
         round.show(run, matches!(self.purpose, Purpose::Plan { plan_json: Some(_), .. })).await?;
-        let manifest = Manifest::take(run, &run.estate());
         Ok(Proposal { digest: manifest.digest(run, &round), round, manifest })
     }
 }

@@ -2,13 +2,16 @@
 //!
 //! Every resource of a linked reader records every resource upstream as a dependency, and the
 //! binaries sort those lists for each graph that they build. So the price is counted in such pairs.
+//! Linked members also share a binary, which keeps all their providers running at once.
+
+use std::collections::BTreeSet;
 
 use crate::{
     estate::Moment,
-    run::{hooks, prepare::Run},
+    run::{hooks, prepare::Run, providers::MAX_HEAVY_PROCESSES},
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct Budget {
     /// Past this, a further round is quicker than a larger one.
     limit: usize,
@@ -17,6 +20,9 @@ pub struct Budget {
     spent: usize,
     wave: Option<usize>,
     is_over: bool,
+    /// Of heavy providers: for the links that are known to be needed, and for all.
+    needed_processes: BTreeSet<usize>,
+    processes: BTreeSet<usize>,
 }
 
 impl Budget {
@@ -32,7 +38,8 @@ impl Budget {
             () if run.is_unattended && !run.selected.iter().any(is_gated) => (20_000, 3_000),
             () => (150_000, 3_000),
         };
-        Self { limit, for_guesses, spent: 0, wave: None, is_over: false }
+        let (needed_processes, processes) = Default::default();
+        Self { limit, for_guesses, spent: 0, wave: None, is_over: false, needed_processes, processes }
     }
 
     /// Rounds are cut between waves: `expected` is what linking all of this one would add.
@@ -43,11 +50,22 @@ impl Budget {
         !self.is_over
     }
 
-    pub fn spend(&mut self, pairs: usize) {
+    /// Takes the processes that a link needs, if they fit.
+    pub fn houses(&mut self, processes: BTreeSet<usize>) -> bool {
+        let all = &self.needed_processes | &processes;
+        let fits = all.len() <= MAX_HEAVY_PROCESSES;
+        if fits {
+            self.needed_processes = all;
+        }
+        fits
+    }
+
+    pub fn spend(&mut self, pairs: usize, processes: BTreeSet<usize>) {
+        self.processes.extend(processes);
         self.spent += pairs;
     }
 
     pub fn allows_guesses(&self) -> bool {
-        self.spent < self.for_guesses
+        self.spent < self.for_guesses && self.processes.len() < MAX_HEAVY_PROCESSES / 2
     }
 }

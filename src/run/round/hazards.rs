@@ -2,15 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use super::{linking::Linking, unit::Findings};
+use super::{findings::Findings, linking::Linking};
 use crate::{
     compose::{Role, create_first},
     estate::{MemberId, Tap, Through},
-    plan::{PlannedOutput, address},
+    plan::{Deferral, PlannedOutput, address},
 };
 
-/// The reason in one line, and whether the operator may overrule it.
-type Hazard = (String, bool);
+impl Deferral {
+    pub(super) fn firm(reason: String) -> Self {
+        Self { reason, can_join: false }
+    }
+
+    /// One that the operator may overrule.
+    pub(super) fn advised(reason: String) -> Self {
+        Self { reason, can_join: true }
+    }
+}
 
 const DESTRUCTIVE: [&str; 2] = ["delete", "replace"];
 
@@ -19,11 +27,11 @@ impl Linking<'_> {
         &self.estate[id].name
     }
 
-    fn is_let_in(&self, id: MemberId) -> bool {
+    pub fn is_let_in(&self, id: MemberId) -> bool {
         self.run.options.together.includes(&self.estate[id].name)
     }
 
-    pub fn hazard(&self, id: MemberId, role: &Role) -> Option<Hazard> {
+    pub fn hazard(&self, id: MemberId, role: &Role) -> Option<Deferral> {
         let changing: Vec<_> = self.ancestors(id).filter(|upstream| self.is_changing(*upstream)).collect();
         if !changing.is_empty() {
             let apart = self.needs_upstreams(id).then(|| self.cannot_link(id, &changing)).flatten();
@@ -42,7 +50,7 @@ impl Linking<'_> {
         self.among_peers(id, self.findings(id)?)
     }
 
-    fn cannot_link(&self, id: MemberId, changing: &[MemberId]) -> Option<Hazard> {
+    fn cannot_link(&self, id: MemberId, changing: &[MemberId]) -> Option<Deferral> {
         let last = self.name(*changing.last()?);
         let is_left_to_binary = |upstream: &&MemberId| {
             let unresolved =
@@ -56,37 +64,38 @@ impl Linking<'_> {
         } else {
             format!("its read of {} cannot be linked", self.name(*changing.iter().find(is_left_to_binary)?))
         };
-        Some((reason, false))
+        Some(Deferral::firm(reason))
     }
 
-    fn in_plan(&self, id: MemberId, own: &Findings, role: &Role, changing: &[MemberId]) -> Option<Hazard> {
+    fn in_plan(&self, id: MemberId, own: &Findings, role: &Role, changing: &[MemberId]) -> Option<Deferral> {
         let last = self.name(*changing.last()?);
         if let Some(error) = own.error() {
             let was_tried = self.latest(id).is_some_and(|tried| tried.recipe[&id] == *role);
             let is_consequence = self
                 .ancestors(id)
                 .any(|upstream| self.findings(upstream).is_some_and(|theirs| theirs.error().is_some()));
-            return (was_tried && !is_consequence && self.estate[id].problems.is_empty())
-                .then(|| (format!("it cannot be planned until {last} has applied: {}", error.raw.summary), false));
+            return (was_tried && !is_consequence && self.estate[id].problems.is_empty()).then(|| {
+                Deferral::firm(format!("it cannot be planned until {last} has applied: {}", error.raw.summary))
+            });
         }
         let fixed = self
             .flipped_replacement(id, changing)
             .or_else(|| self.unknown_where_it_matters(id))
             .or_else(|| self.generated_file(id, changing));
         if let Some(reason) = fixed {
-            return Some((reason, false));
+            return Some(Deferral::firm(reason));
         }
         if self.is_let_in(id) {
             return None;
         }
         if let Some(address) = own.first(&DESTRUCTIVE) {
-            return Some((format!("it would destroy {address} before {last} has applied"), true));
+            return Some(Deferral::advised(format!("it would destroy {address} before {last} has applied")));
         }
         let deleting = changing
             .iter()
             .find(|upstream| self.findings(**upstream).is_some_and(|theirs| theirs.first(&["delete"]).is_some()));
         let upstream = deleting.filter(|_| !own.changes.is_empty())?;
-        Some((format!("it must wait for the deletes in {}", self.name(*upstream)), true))
+        Some(Deferral::advised(format!("it must wait for the deletes in {}", self.name(*upstream))))
     }
 
     fn flipped_replacement(&self, id: MemberId, changing: &[MemberId]) -> Option<String> {
@@ -144,7 +153,7 @@ impl Linking<'_> {
 
     /// Peers in a cycle, and whatever an unresolved read may name, are never linked. Where stale
     /// outputs would do harm, one goes first.
-    fn among_peers(&self, id: MemberId, own: &Findings) -> Option<Hazard> {
+    fn among_peers(&self, id: MemberId, own: &Findings) -> Option<Deferral> {
         let relations = &self.estate.relations;
         let could_be_any = self.estate[id].reads.iter().any(|read| !read.is_resolved());
         let others = if could_be_any { &self.candidates } else { &relations[id].peers };
@@ -158,14 +167,17 @@ impl Linking<'_> {
         let ahead: Vec<_> = others.iter().filter(goes_ahead).copied().collect();
         let first = self.name(*ahead.first()?);
         if let Some(error) = own.error().filter(|_| self.estate[id].problems.is_empty()) {
-            return Some((format!("it cannot be planned until {first} has applied: {}", error.raw.summary), false));
+            return Some(Deferral::firm(format!(
+                "it cannot be planned until {first} has applied: {}",
+                error.raw.summary
+            )));
         }
         if let Some(address) = own.first(&DESTRUCTIVE).filter(|_| !self.is_let_in(id)) {
-            return Some((format!("it would destroy {address} before {first} has applied"), true));
+            return Some(Deferral::advised(format!("it would destroy {address} before {first} has applied")));
         }
         let tap = self.taps(id).find(|tap| {
             relations[id].peers.contains(&tap.member) && ahead.contains(&tap.member) && self.is_changed(tap)
         })?;
-        Some((format!("it and {} read each other, and that one's outputs change", self.name(tap.member)), false))
+        Some(Deferral::firm(format!("it and {} read each other, and that one's outputs change", self.name(tap.member))))
     }
 }

@@ -5,7 +5,7 @@ use std::{
     rc::Rc,
 };
 
-use super::{budget::Budget, manifest::edited, packing::size, planner::Attempt, unit::Findings};
+use super::{budget::Budget, findings::Findings, manifest::edited, packing::size, planner::Attempt};
 use crate::{
     compose::{Object, Recipe, Role},
     estate::{Estate, MemberId, Tap},
@@ -58,7 +58,7 @@ impl<'a> Linking<'a> {
             linked: BTreeSet::new(),
             nulls: BTreeMap::new(),
             edited: edited(run, &candidates),
-            budget: Budget::new(run, run.has_heavy_provider(candidates.iter().copied())),
+            budget: Budget::new(run, !run.providers.heavy(candidates.iter().copied()).is_empty()),
             passes: 0,
             candidates,
             estate,
@@ -149,8 +149,8 @@ impl<'a> Linking<'a> {
         (last.is_none() && self.edited.contains(&upstream)) || (awaits_link && outputs.any(passes_on))
     }
 
-    pub fn defer(&mut self, id: MemberId, reason: String, can_join: bool) {
-        self.deferred.entry(id).or_insert(Deferral { reason, can_join });
+    fn defer(&mut self, id: MemberId, deferral: Deferral) {
+        self.deferred.entry(id).or_insert(deferral);
     }
 
     /// The members that should have a plan now, each with its role.
@@ -160,7 +160,7 @@ impl<'a> Linking<'a> {
         if self.run.options.mode == Mode::Destroy {
             return self.decide_destroy();
         }
-        let (mut roles, mut held, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget);
+        let (mut roles, mut held, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget.clone());
         for &id in &self.run.selected {
             if !self.candidates.contains(&id)
                 && !self
@@ -172,7 +172,7 @@ impl<'a> Linking<'a> {
             self.candidates.insert(id);
             let waiting = self.ancestors(id).filter(|ancestor| self.deferred.contains_key(ancestor)).last();
             if let Some(upstream) = waiting {
-                self.defer(id, format!("its upstream {} is deferred", self.estate[upstream].name), false);
+                self.defer(id, Deferral::firm(format!("its upstream {} is deferred", self.estate[upstream].name)));
             }
             let broken = self.ancestors(id).find(|ancestor| held.contains(ancestor));
             self.blocked.extend(broken.map(|upstream| (id, upstream)));
@@ -180,13 +180,12 @@ impl<'a> Linking<'a> {
                 continue;
             }
             let role = self.role(id, &budget);
-            if let Some((reason, can_join)) = self.hazard(id, &role).or_else(|| self.overspent(id, &role, &mut budget))
-            {
+            if let Some(deferral) = self.hazard(id, &role).or_else(|| self.overspent(id, &role, &mut budget)) {
                 // An upstream that has never been applied may yet turn out to have nothing to do.
                 if self.ancestors(id).any(|upstream| self.is_changing(upstream) && self.findings(upstream).is_none()) {
                     held.insert(id);
                 } else {
-                    self.defer(id, reason, can_join);
+                    self.defer(id, deferral);
                 }
             } else if self.has_failed(id, &role) {
                 held.insert(id);
@@ -252,18 +251,17 @@ impl<'a> Linking<'a> {
             }
         }
         let destroys = self.findings(id).is_some_and(|own| own.first(&["delete", "replace"]).is_some());
-        let is_let_in = self.run.options.together.includes(&self.estate[id].name);
         Role {
             late_lookups: self.estate.flow(id).lookup.is_some()
                 && waits_for.iter().any(|upstream| self.is_building(*upstream)),
-            deletes_before: if destroys && is_let_in { waits_for.clone() } else { BTreeSet::new() },
+            deletes_before: if destroys && self.is_let_in(id) { waits_for.clone() } else { BTreeSet::new() },
             waits_for,
             links,
         }
     }
 
     /// Cuts a large linked group into rounds, between waves.
-    fn overspent(&self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<(String, bool)> {
+    fn overspent(&self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<Deferral> {
         let joined = || role.waits_for.union(&role.deletes_before);
         joined().next()?;
         let wave = self.estate.relations[id].wave;
@@ -277,16 +275,23 @@ impl<'a> Linking<'a> {
                 .map(|reader| pairs(reader, &mut self.ancestors(reader).filter(|other| self.is_changing(*other))))
                 .sum()
         };
-        let is_affordable = budget.affords(wave, expected) || self.run.options.together.includes(&self.estate[id].name);
+        let (is_let_in, is_destroy) = (self.is_let_in(id), self.run.options.mode == Mode::Destroy);
+        let is_affordable = budget.affords(wave, expected) || is_let_in;
         // Only a real change upstream is worth waiting for.
-        let can_wait = joined().any(|other| self.run.options.mode == Mode::Destroy || self.is_changing(*other));
-        if can_wait && self.passes > MAX_PASSES {
-            return Some(("its links did not come to rest".into(), false));
+        let awaited: Vec<_> = joined().copied().filter(|other| is_destroy || self.is_changing(*other)).collect();
+        let processes = |others: Vec<MemberId>| self.run.providers.heavy(others.into_iter().chain([id]));
+        if !awaited.is_empty() {
+            if self.passes > MAX_PASSES {
+                return Some(Deferral::firm("its links did not come to rest".into()));
+            }
+            if !is_affordable {
+                return Some(Deferral::advised("linking it too would make this round slower than two".into()));
+            }
+            if (is_destroy || self.needs_upstreams(id)) && !budget.houses(processes(awaited)) && !is_let_in {
+                return Some(Deferral::advised("linking it too would run too many large providers at once".into()));
+            }
         }
-        if can_wait && !is_affordable {
-            return Some(("linking it too would make this round slower than two".into(), true));
-        }
-        budget.spend(pairs(id, &mut joined().copied()));
+        budget.spend(pairs(id, &mut joined().copied()), processes(joined().copied().collect()));
         None
     }
 
@@ -300,7 +305,7 @@ impl<'a> Linking<'a> {
             .copied()
             .filter(|id| state(*id).is_some_and(|state| state.objects().next().is_some()))
             .collect();
-        let (estate, mut budget) = (self.estate.clone(), self.budget);
+        let (estate, mut budget) = (self.estate.clone(), self.budget.clone());
         let is_above = |upstream: MemberId, reader: MemberId| estate.relations[reader].ancestors.contains(upstream);
         for (position, &id) in doomed.iter().enumerate().rev() {
             let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();
@@ -316,9 +321,9 @@ impl<'a> Linking<'a> {
                 ..Role::default()
             };
             if let Some(reader) = readers.iter().find(is_apart) {
-                self.defer(id, format!("its reader {} must be destroyed first", estate[*reader].name), false);
-            } else if let Some((reason, can_join)) = self.overspent(id, &followed, &mut budget) {
-                self.defer(id, reason, can_join);
+                self.defer(id, Deferral::firm(format!("its reader {} must be destroyed first", estate[*reader].name)));
+            } else if let Some(deferral) = self.overspent(id, &followed, &mut budget) {
+                self.defer(id, deferral);
             }
         }
         let mut roles = Recipe::new();

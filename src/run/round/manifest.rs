@@ -29,6 +29,7 @@ const REMEMBERED: usize = 20;
 /// Hashes, by what they are of. No entry holds a path of this checkout.
 type Ingredients = BTreeMap<String, String>;
 
+const FILE: &str = "the file";
 const STATE: &str = "its state";
 const SETTLED: &str = "settled.json";
 
@@ -61,9 +62,9 @@ fn hash_file(path: &Path) -> Option<String> {
 fn sources(estate: &Estate, id: MemberId) -> Ingredients {
     let member = &estate[id];
     let label = |path: &Path| match path.starts_with(&estate.dir) || !member.files.paths.contains(path) {
-        true => format!("the file {}", estate.relative(path).display()),
+        true => format!("{FILE} {}", estate.relative(path).display()),
         // Outside the estate, the way there depends on where the checkout is.
-        false => format!("the file {}", path.file_name().unwrap_or_default().display()),
+        false => format!("{FILE} {}", path.file_name().unwrap_or_default().display()),
     };
     let mut found = Ingredients::new();
     let mut add = |label: String, value: String| {
@@ -124,7 +125,7 @@ impl Manifest {
         let ingredients = |id: MemberId| {
             let mut found = if run.selected.contains(&id) { sources(estate, id) } else { Ingredients::new() };
             found.insert(STATE.into(), run.vault.content_hash(id));
-            let packages = run.packages.borrow();
+            let packages = run.providers.packages();
             let packages = packages.get(&id).into_iter().flat_map(|own| own.values());
             found.extend(packages.map(|package| {
                 (format!("the version of the provider {}", package.source.name()), package.version.clone())
@@ -163,6 +164,15 @@ impl Manifest {
             }
         }
         lines
+    }
+
+    /// The first file of these that has other content in `now`.
+    pub fn changed_file(&self, now: &Self) -> Option<String> {
+        self.members.iter().find_map(|(name, old)| {
+            let new = now.members.get(name)?;
+            let (what, _) = old.iter().find(|(what, hash)| what.starts_with(FILE) && new.get(*what) != Some(hash))?;
+            Some(one_line(&format!("{name}: {what} changed")))
+        })
     }
 
     /// Whether a member's files or variables differ in `now`, as when an upstream's apply wrote one.

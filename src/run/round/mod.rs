@@ -1,6 +1,7 @@
 //! One round, from its candidates to a plan that can be approved.
 
 mod budget;
+mod findings;
 mod hazards;
 mod linking;
 mod manifest;
@@ -8,7 +9,6 @@ mod packing;
 mod planner;
 mod review;
 pub mod saved;
-mod shortcut;
 mod unit;
 
 use std::{collections::BTreeMap, rc::Rc};
@@ -16,7 +16,7 @@ use std::{collections::BTreeMap, rc::Rc};
 pub use manifest::{Manifest, remember_settled};
 pub use planner::plan;
 pub use review::provisional;
-pub use unit::{Runner, Unit};
+pub use unit::{Runner, Unit, locate};
 
 use super::session::Remark;
 use crate::{

@@ -7,12 +7,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 
-use super::{
-    Entry, Round,
-    linking::Linking,
-    packing,
-    unit::{Findings, Unit},
-};
+use super::{Entry, Round, findings::Findings, linking::Linking, packing, unit::Unit};
 use crate::{
     compose::{Recipe, Role},
     estate::MemberId,
@@ -129,7 +124,7 @@ async fn prepare(run: &Run, members: &Recipe) -> Vec<Attempt> {
 async fn attempt(run: &Run, recipe: Recipe) -> Attempt {
     let planned = async {
         let unit = Unit::new(run, recipe.clone()).await?;
-        let findings = tokio::join!(unit.plan(run), unit.learn_schemas(run)).0?;
+        let findings = unit.plan(run).await?;
         anyhow::Ok(Attempt { unit: Some(Rc::new(unit)), recipe: recipe.clone(), findings })
     };
     let attempt = match planned.await {
@@ -179,10 +174,10 @@ fn conclude(linking: &Linking, covered: &BTreeMap<MemberId, &Attempt>) -> Round 
     let entry = |id: MemberId| {
         let attempt = covered.get(&id).copied().or(linking.latest(id));
         let findings = attempt.and_then(|attempt| attempt.findings.get(&id));
-        let blocked = linking.blocked.get(&id).map(|upstream| Deferral {
-            reason: format!("{} could not be planned", linking.estate[*upstream].name),
-            can_join: false,
-        });
+        let blocked = linking
+            .blocked
+            .get(&id)
+            .map(|upstream| Deferral::firm(format!("{} could not be planned", linking.estate[*upstream].name)));
         let deferred = linking.deferred.get(&id).cloned().or(blocked);
         let mut remarks = findings.map(|findings| findings.remarks.clone()).unwrap_or_default();
         remarks.retain(|remark| deferred.is_none() || !remark.raw.is_error());

@@ -11,19 +11,20 @@ use std::{
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use tokio::sync::SemaphorePermit;
 
-use super::shortcut;
+use super::findings::{Findings, PlanReader, Verbosity};
 use crate::{
     compose::{
-        self, ADDRESS_VARIABLE, Composer, MemberMap, PLUGIN_DIR, Package, Recipe, SourceMap, State, Traced,
+        self, ADDRESS_VARIABLE, Composer, Launch, MemberMap, PLUGIN_DIR, Recipe, Relays, SourceMap, State, Traced,
         WorkingState,
     },
     estate::{MemberId, variable},
     hcl::Origin,
     plan::{self, Mode, Shape, Share, address},
     private,
-    run::{Event, MemberAddress, prepare::Run, session::Remark, setup, stock::Stock},
-    tool::{Finished, Invocation, Message, RawDiagnostic},
+    run::{MemberAddress, prepare::Run, providers::MAX_HEAVY_PROCESSES, setup, stock::Stock},
+    tool::{Finished, Invocation, RawDiagnostic},
 };
 
 /// The stock default, which each member is given a share of.
@@ -34,8 +35,9 @@ pub struct Unit {
     pub dir: PathBuf,
     pub recipe: Recipe,
     pub runner: Runner,
-    /// The heavy providers of a composed root, by its source for each.
-    heavy: Vec<(String, Package)>,
+    launches: Vec<Launch>,
+    /// Set once a plan has gone through them.
+    relays: OnceCell<Relays>,
     shown: OnceCell<(Bytes, BTreeMap<MemberId, Share>)>,
 }
 
@@ -44,38 +46,16 @@ pub enum Runner {
     Alone { id: MemberId, stock: Rc<Stock>, dir: PathBuf },
 }
 
-/// What the events of a plan said about one member. Enough to decide on links without `show`.
-#[derive(Clone, Default)]
-pub struct Findings {
-    /// Addresses, each with its action in the binary's words. Reads of data sources are not changes.
-    pub changes: Vec<(String, String)>,
-    pub outputs: BTreeSet<String>,
-    /// Counts only when refreshing is the point.
-    pub drifted: bool,
-    pub remarks: Vec<Remark>,
-    /// An error in what we generated, which the stock binary would not meet.
-    pub misfit: Option<String>,
-}
-
-impl Findings {
-    pub fn changes_anything(&self) -> bool {
-        !self.changes.is_empty() || !self.outputs.is_empty() || self.drifted
-    }
-
-    pub fn error(&self) -> Option<&Remark> {
-        self.remarks.iter().find(|remark| remark.raw.is_error())
-    }
-
-    pub fn first(&self, actions: &[&str]) -> Option<&str> {
-        self.changes.iter().find(|(_, action)| actions.contains(&action.as_str())).map(|(address, _)| address.as_str())
-    }
+/// The member that an address of a unit's belongs to, and its own spelling.
+pub fn locate(alone: Option<MemberId>, address: &str) -> Option<(MemberId, &str)> {
+    alone.map(|id| (id, address)).or_else(|| address::split(address))
 }
 
 impl Unit {
     pub async fn new(run: &Run, recipe: Recipe) -> anyhow::Result<Self> {
         let (dir, estate) = (run.scratch(), run.estate());
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {}", dir.display()))?;
-        let mut heavy = Vec::new();
+        let mut launches = Vec::new();
         let runner = match recipe.keys().find(|id| run.is_alone(**id)) {
             Some(&id) => {
                 let (member, stock) = (&estate[id], run.stock(id).await?);
@@ -91,7 +71,7 @@ impl Unit {
             }
             None => {
                 let server = WorkingState::serve(&dir).await?;
-                let (states, packages) = (run.states(), run.packages.borrow());
+                let (states, packages) = (run.states(), run.providers.packages());
                 let composer = Composer {
                     estate: &estate,
                     tool: &run.tool,
@@ -100,7 +80,7 @@ impl Unit {
                     secrets: &run.session.secrets,
                 };
                 let composed = composer.compose(&recipe, &dir)?;
-                heavy.extend(composed.packages.into_iter().filter(|(_, package)| package.is_heavy()));
+                launches = composed.launches;
                 Runner::Composed {
                     server,
                     working: composed.working_state.into(),
@@ -109,18 +89,19 @@ impl Unit {
                 }
             }
         };
-        Ok(Self { dir, recipe, runner, heavy, shown: OnceCell::new() })
+        Ok(Self { dir, recipe, runner, launches, relays: OnceCell::new(), shown: OnceCell::new() })
     }
 
     pub fn plan_file(&self) -> PathBuf {
         self.dir.join("plan")
     }
 
-    /// Readies the shortcut for `show`, on the core that a plan leaves idle.
-    pub async fn learn_schemas(&self, run: &Run) {
-        for (_, package) in &self.heavy {
-            let _ = run.schemas(package).await;
-        }
+    /// Waits until there is memory for its providers.
+    pub async fn take_room<'r>(&self, run: &'r Run) -> Option<SemaphorePermit<'r>> {
+        let processes = run.providers.heavy(self.recipe.keys().copied()).len();
+        // A limit on operations is a limit for the whole run.
+        let is_limited = processes > 0 && run.parallelism(self.recipe.keys().copied()).is_some();
+        run.providers.room_for(if is_limited { MAX_HEAVY_PROCESSES } else { processes }).await
     }
 
     pub fn alone(&self) -> Option<MemberId> {
@@ -137,24 +118,16 @@ impl Unit {
             Runner::Composed { server, .. } => {
                 let command = run.tool.command(&self.dir, &run.setting.env).env(ADDRESS_VARIABLE, &server.address);
                 // Go collects less often with this, which is a tenth quicker where memory is small anyway.
-                let is_free = self.heavy.is_empty() && !run.setting.env.contains_key("GOGC");
+                let is_free = !self.launches.iter().any(|launch| launch.package.is_heavy())
+                    && !run.setting.env.contains_key("GOGC");
                 if is_free { command.env("GOGC", "400") } else { command }.args([verb])
             }
         }
     }
 
     fn parallelism(&self, run: &Run) -> String {
-        let estate = run.estate();
-        let asked = run
-            .options
-            .parallelism
-            .or_else(|| self.recipe.keys().filter_map(|id| estate[*id].injected.parallelism).min());
+        let asked = run.parallelism(self.recipe.keys().copied());
         format!("-parallelism={}", asked.unwrap_or((PARALLELISM_EACH * self.recipe.len()).min(MAX_PARALLELISM)))
-    }
-
-    /// The member that an address of this unit's belongs to, and its own spelling.
-    pub fn locate<'a>(&self, address: &'a str) -> Option<(MemberId, &'a str)> {
-        self.alone().map(|id| (id, address)).or_else(|| address::split(address))
     }
 
     pub fn trace(&self, mut diagnostic: RawDiagnostic) -> Traced {
@@ -226,21 +199,48 @@ impl Unit {
     }
 
     pub async fn plan(&self, run: &Run) -> anyhow::Result<BTreeMap<MemberId, Findings>> {
-        let mut reader = PlanReader { unit: self, run, findings: BTreeMap::new(), refreshed: BTreeMap::new() };
-        reader.findings.extend(self.recipe.keys().map(|id| (*id, Findings::default())));
-        let done = match self.init(run, |line| reader.read(line, Verbosity::Errors)).await? {
-            Some(failed) => failed,
-            None => {
-                self.command(run, "plan")
-                    .args(self.plan_arguments(run))
-                    .lines(|line| reader.read(line, Verbosity::All))
-                    .await?
-            }
-        };
-        if !done.status.success() && reader.findings.values().all(|findings| findings.error().is_none()) {
-            reader.diagnose(RawDiagnostic::error(format!("the binary failed ({})", done.status), done.stderr.trim()));
+        let _room = self.take_room(run).await;
+        let (mut reader, types) = (PlanReader::new(self, run), self.types(run));
+        let (failed, relays) = tokio::join!(
+            self.init(run, |line| reader.read(line, Verbosity::Errors)),
+            Relays::prepare(&self.launches, &run.setting.env, &types),
+        );
+        if let Some(failed) = failed? {
+            return Ok(reader.conclude(&failed));
         }
-        Ok(reader.findings)
+        let plan = || self.command(run, "plan").args(self.plan_arguments(run));
+        if !relays.is_empty() {
+            match relays.run(plan(), async |plan| plan.lines(|line| reader.read(line, Verbosity::All)).await).await {
+                // With the whole schema, the binary suggests what was meant.
+                Ok(_) if reader.errors().any(RawDiagnostic::is_about_unknown_type) => {}
+                Ok(done) => {
+                    let _ = self.relays.set(relays);
+                    return Ok(reader.conclude(&done));
+                }
+                Err(error) => tracing::warn!("planning again without a relay: {}", run.session.mask(error)),
+            }
+            reader = PlanReader::new(self, run);
+        }
+        let done = plan().lines(|line| reader.read(line, Verbosity::All)).await?;
+        Ok(reader.conclude(&done))
+    }
+
+    /// Every word that could name a resource or data source type in a plan of these members.
+    fn types(&self, run: &Run) -> BTreeSet<String> {
+        let (estate, mut types) = (run.estate(), BTreeSet::new());
+        for &id in self.recipe.keys() {
+            for block in estate[id].tree.nodes.iter().flat_map(|node| node.module.blocks()) {
+                let with_checks = block.item.body.blocks_of("data").chain([block.item]);
+                types.extend(with_checks.map(|block| block.label(0).to_owned()));
+                let addresses = ["from", "to"].into_iter().filter(|_| block.item.labels.is_empty());
+                let addresses = addresses.filter_map(|name| block.attribute(name));
+                types
+                    .extend(addresses.flat_map(|address| address.text().split('.')).map(|word| word.trim().to_owned()));
+            }
+            let state = run.vault.state(id);
+            types.extend(state.iter().flat_map(|state| &state.resources).map(|resource| resource.kind.clone()));
+        }
+        types
     }
 
     pub fn apply_command(&self, run: &Run) -> Invocation {
@@ -259,10 +259,10 @@ impl Unit {
             return Ok(());
         }
         let show = || self.command(run, "show").args(["-json", "-no-color"]).args([self.plan_file()]);
-        if !self.heavy.is_empty() {
-            match shortcut::show(run, show(), &self.recipe, &self.heavy).await {
-                Ok(json) => return self.set_shown(json, run),
-                Err(error) => tracing::warn!("showing with the real providers: {}", run.session.mask(error)),
+        if let Some(relays) = self.relays.get() {
+            match relays.run(show(), Invocation::output).await {
+                Ok(done) if done.status.success() => return self.set_shown(done.stdout, run),
+                _ => tracing::warn!("showing again without a relay"),
             }
         }
         let done = show().output().await?;
@@ -299,87 +299,5 @@ impl Unit {
             Runner::Composed { maps, .. } => compose::split(state, maps),
             Runner::Alone { id, .. } => [(*id, state)].into(),
         })
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Verbosity {
-    /// The plan repeats the warnings of `init` that matter.
-    Errors,
-    All,
-}
-
-struct PlanReader<'a> {
-    unit: &'a Unit,
-    run: &'a Run,
-    findings: BTreeMap<MemberId, Findings>,
-    /// Done, and in all.
-    refreshed: BTreeMap<MemberId, (usize, usize)>,
-}
-
-impl PlanReader<'_> {
-    fn of<'a>(&mut self, address: &'a str) -> Option<(&mut Findings, &'a str)> {
-        let (id, own) = self.unit.locate(address)?;
-        Some((self.findings.get_mut(&id)?, own))
-    }
-
-    fn read(&mut self, line: &[u8], verbosity: Verbosity) {
-        match Message::parse(line) {
-            Some(Message::Diagnostic(diagnostic)) if diagnostic.is_error() || verbosity == Verbosity::All => {
-                self.diagnose(diagnostic)
-            }
-            Some(Message::Planned { address, action }) if !matches!(action.as_str(), "read" | "open") => {
-                self.of(&address)
-                    .into_iter()
-                    .for_each(|(findings, own)| findings.changes.push((own.into(), action.clone())));
-            }
-            Some(Message::Drifted { address }) if self.run.options.mode == Mode::RefreshOnly => {
-                self.of(&address).into_iter().for_each(|(findings, _)| findings.drifted = true);
-            }
-            Some(Message::ChangedOutputs(names)) => {
-                for name in &names {
-                    let own = self.unit.alone().map(|id| (id, name.as_str())).or_else(|| address::split_output(name));
-                    if let Some((findings, own)) = own.and_then(|(id, own)| Some((self.findings.get_mut(&id)?, own))) {
-                        findings.outputs.insert(own.into());
-                    }
-                }
-            }
-            Some(Message::Refreshed { address }) => {
-                let Some((id, _)) = self.unit.locate(&address).filter(|(id, _)| self.findings.contains_key(id)) else {
-                    return;
-                };
-                let count = || (0, self.run.vault.state(id).map_or(0, |state| state.objects().count()));
-                let (done, total) = self.refreshed.entry(id).or_insert_with(count);
-                *done += 1;
-                let member = self.run.estate()[id].name.clone();
-                self.run.session.emit(Event::Refreshed { member, done: *done, total: (*total).max(*done) });
-            }
-            _ => {}
-        }
-    }
-
-    fn diagnose(&mut self, diagnostic: RawDiagnostic) {
-        let Traced { mut members, origin, is_ours, diagnostic } = self.unit.trace(diagnostic);
-        members.retain(|id| self.findings.contains_key(id));
-        let is_error = diagnostic.is_error();
-        if !is_error && is_ours {
-            return;
-        }
-        // An error that names nobody may be our doing as well.
-        let is_misfit = is_error && self.unit.alone().is_none() && (is_ours || members.is_empty());
-        if members.is_empty() {
-            members.extend(self.findings.keys().take(if is_error { usize::MAX } else { 1 }));
-        }
-        for id in members {
-            let Some(findings) = self.findings.get_mut(&id) else { continue };
-            if is_misfit {
-                tracing::warn!(
-                    "{}",
-                    self.run.session.mask(format!("not composed: {}: {}", diagnostic.summary, diagnostic.detail))
-                );
-                findings.misfit.get_or_insert_with(|| diagnostic.summary.clone());
-            }
-            findings.remarks.push(Remark { raw: diagnostic.clone(), origin: origin.clone() });
-        }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Insistence, LockFailure, Slot, Vault, writing::Pending};
+use super::{Custody, Insistence, LockFailure, Slot, Vault, writing::Pending};
 use crate::{
     backend::{Location, LockRecord},
     compose::State,
@@ -55,11 +55,10 @@ impl Vault {
         self.kept_file(slot).exists()
     }
 
-    /// False if it could be stored nowhere.
-    pub(super) async fn keep(&self, write: &Pending, why: &str) -> bool {
+    pub(super) async fn keep(&self, write: &Pending, why: &str) -> Custody {
         let slot = self.slot(write.id);
         let (record, bare) = (self.kept_file(slot), self.kept_file(slot).with_extension("tfstate"));
-        let Ok(state) = serde_json::from_slice(&write.bytes) else { return false };
+        let Ok(state) = serde_json::from_slice(&write.bytes) else { return Custody::Lost };
         let mut kept = Kept {
             format: FORMAT,
             run: self.session.id.clone(),
@@ -88,14 +87,14 @@ impl Vault {
         let why =
             on_disk.as_ref().map_or_else(|error| format!("{why}; {}", self.session.mask(error)), |()| why.to_owned());
         self.mark_unwritten(write.id, &format!("its state was not written: {why}"), on_disk.is_ok().then_some(bare));
-        on_disk.is_ok()
+        on_disk.map_or(Custody::Lost, |()| Custody::Safe)
     }
 
     /// Keeps a state that there is no point in trying to write.
-    pub async fn set_aside(&self, id: MemberId, state: State, why: &str) -> bool {
+    pub async fn set_aside(&self, id: MemberId, state: State, why: &str) -> Custody {
         match self.stamp(id, state) {
             Some(write) => self.keep(&write, why).await,
-            None => true,
+            None => Custody::Safe,
         }
     }
 

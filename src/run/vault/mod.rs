@@ -17,7 +17,7 @@ pub use journal::{Journal, JournalUnit};
 pub use kept::Kept;
 pub use locking::LockFailure;
 use sha2::{Digest, Sha256};
-pub use writing::Insistence;
+pub use writing::{Custody, Insistence};
 
 use super::{Event, Failure, StateView, home::WorkDir, session::Session};
 use crate::{

@@ -28,6 +28,19 @@ pub enum Insistence {
     For(Duration),
 }
 
+/// Whether all that applied is written or kept. If not, the journal must stay.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Custody {
+    Lost,
+    Safe,
+}
+
+impl std::ops::BitAndAssign for Custody {
+    fn bitand_assign(&mut self, other: Self) {
+        *self = other.min(*self);
+    }
+}
+
 pub(super) struct Pending {
     pub id: MemberId,
     pub state: Arc<State>,
@@ -35,11 +48,11 @@ pub(super) struct Pending {
 }
 
 impl Vault {
-    /// Writes those that differ in meaning from what is stored, upstreams first. False if one could be neither written nor kept.
-    pub async fn write(&self, states: BTreeMap<MemberId, State>, insistence: Insistence) -> bool {
+    /// Writes those that differ in meaning from what is stored, upstreams first.
+    pub async fn write(&self, states: BTreeMap<MemberId, State>, insistence: Insistence) -> Custody {
         let mut pending: Vec<_> = states.into_iter().filter_map(|(id, state)| self.stamp(id, state)).collect();
         if pending.is_empty() {
-            return true;
+            return Custody::Safe;
         }
         // Without the journal, recovery would not know these writes for ours. They matter more than that.
         if let Err(error) = self.journal(pending.iter().map(|write| write.id), |_| {}) {
@@ -51,9 +64,9 @@ impl Vault {
             let attempts = each(wave, async |write| self.attempt(write).await.err().map(|error| (write, error))).await;
             failed.extend(attempts.into_iter().flatten());
         }
-        let Insistence::For(patience) = insistence else { return true };
+        let Insistence::For(patience) = insistence else { return Custody::Safe };
         let retries = failed.into_iter().map(|(write, error)| self.insist(write, error, start, patience));
-        futures::future::join_all(retries).await.into_iter().all(|is_safe| is_safe)
+        futures::future::join_all(retries).await.into_iter().min().unwrap_or(Custody::Safe)
     }
 
     /// Gives a state the member's lineage and its next serial. None if the backend holds as much already.
@@ -111,7 +124,7 @@ impl Vault {
         Ok(())
     }
 
-    async fn insist(&self, write: &Pending, mut error: WriteError, start: Instant, patience: Duration) -> bool {
+    async fn insist(&self, write: &Pending, mut error: WriteError, start: Instant, patience: Duration) -> Custody {
         let (control, mut pause) = (&self.session.control, FIRST_PAUSE);
         let after = |wait: Duration| Timestamp::now().saturating_add(wait).unwrap_or(Timestamp::MAX);
         for attempt in 1.. {
@@ -130,7 +143,7 @@ impl Vault {
                 () = control.force.cancelled() => break,
             }
             match self.attempt(write).await {
-                Ok(()) => return true,
+                Ok(()) => return Custody::Safe,
                 Err(again) => error = again,
             }
         }

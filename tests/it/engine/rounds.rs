@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{BASE, UPSTREAM_ID, reads};
-use crate::support::{BINARIES, Estate, Ran};
+use crate::support::{BINARIES, Estate};
 
 fn pair(app: &str) -> Estate {
     Estate::new(&[("base/main.tf", BASE), ("app/main.tf", &(reads("base") + &app.replace("UP", UPSTREAM_ID)))])
@@ -192,28 +192,16 @@ fn linking_on_a_guess_does_not_change_the_digest() {
 }
 
 #[test]
-fn a_large_provider_is_shown_from_its_remembered_schema() {
-    // Bytes after an executable's end change nothing but its size.
-    let mirror = std::env::var("TF_CLI_CONFIG_FILE").unwrap().replace(".tfrc", "/plugins/registry.terraform.io");
-    for binary in BINARIES {
-        let mut estate = Estate::new(&[("app/main.tf", "resource \"random_password\" \"r\" { length = 9 }")]);
-        let host = if binary == "tofu" { "registry.opentofu.org" } else { "registry.terraform.io" };
-        let copy = format!(
-            "mkdir -p $HOME/m/{host}/hashicorp; cd $HOME/m/{host}/hashicorp; cp -r '{mirror}/hashicorp/random' ."
-        );
-        Ran::of(&mut estate.command("sh", "", &["-ec", &format!("{copy}; truncate -s 101M random/*/*/*")])).exits(0);
-        let changes = |estate: &Estate| {
-            estate.tfcompose(&["plan", "--binary", binary, "--plan-json", ".json"]).exits(0);
-            estate.json(".json/app.json")["resource_changes"].clone()
-        };
-        let expected = changes(&estate);
-        let config = estate.outside.join("large.tfrc");
-        let installation =
-            format!("provider_installation {{\nfilesystem_mirror {{ path = {:?} }}\n}}", estate.outside.join("m"));
-        std::fs::write(&config, installation).unwrap();
-        estate.env.insert("TF_CLI_CONFIG_FILE".into(), config.to_str().unwrap().into());
-        assert_eq!(changes(&estate), expected);
-        let found = "ls .tfcompose/providers/*/schemas; ! grep 'real providers' .tfcompose/logs/*";
-        Ran::of(&mut estate.command("sh", "", &["-ec", found])).exits(0);
-    }
+fn a_file_that_is_edited_during_the_plan_is_planned_again() {
+    let main = r#"
+data "external" "editor" {
+  program = ["sh", "-c", "echo new > note; echo {}"]
+  query   = { after_reading = local.note }
+}
+locals { note = file("note") }
+resource "terraform_data" "r" { input = local.note }
+"#;
+    let estate = Estate::new(&[("app/note", "old\n"), ("app/main.tf", main)]);
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(0).says("app: the file app/note changed during the plan");
+    estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
 }
