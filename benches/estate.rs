@@ -10,6 +10,9 @@ use tfcompose::{
     tool::Flavor,
 };
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn peak_megabytes() -> String {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kilobytes =
