@@ -1,5 +1,6 @@
 //! The composed root: rewritten members, provider launchers, and the working state.
 
+mod checkpoint;
 mod expression;
 mod imports;
 mod install;

@@ -9,7 +9,7 @@ use std::{
 use serde_json::Value;
 
 use super::{
-    Launch, MemberMap, Packages, Recipe, Role, SourceMap, State,
+    Launch, MemberMap, Packages, Recipe, Role, SourceMap, State, checkpoint,
     expression::Way,
     linker::{Emitted, Linker, ORDER_VARIABLE},
     merge::{OriginalRead, merge},
@@ -55,7 +55,7 @@ impl Composer<'_> {
         self.states[id].as_deref()
     }
 
-    pub fn compose(&self, recipe: &Recipe, root: &Path) -> anyhow::Result<Composed> {
+    pub fn compose(&self, recipe: &Recipe, checkpoints: usize, root: &Path) -> anyhow::Result<Composed> {
         let mut source_map = SourceMap { estate: self.estate.dir.clone(), ..SourceMap::default() };
         let mut write = |name: String, file: Generated, owners: Vec<MemberId>| {
             private::write(&root.join(&name), &file.text)
@@ -85,7 +85,7 @@ impl Composer<'_> {
         let settings =
             format!("terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n", providers.required());
         let mut main = Generated::default();
-        main.push(&settings, None);
+        main.push(&(settings + &checkpoint::blocks(checkpoints)), None);
         write("main.tf".into(), main, Vec::new())?;
         let launches = providers.launchers.write(root)?;
         for (name, (upstream, is_linked)) in stand_ins {

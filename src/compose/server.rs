@@ -20,6 +20,7 @@ use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
+use super::checkpoint;
 use crate::{
     private,
     tool::{self, Env, Invocation},
@@ -49,6 +50,7 @@ pub struct WorkingState {
     root: PathBuf,
     socket: OwnedFd,
     current: watch::Sender<Bytes>,
+    answered: watch::Sender<usize>,
     _server: JoinSet<()>,
 }
 
@@ -58,6 +60,8 @@ struct Service {
     /// It has no state to hand out, so an apply that has not read one yet does nothing.
     is_understudy: bool,
     current: watch::Sender<Bytes>,
+    /// How many checkpoints may pass.
+    answered: watch::Sender<usize>,
 }
 
 /// The understudy: takes over the socket on its stdout once its stdin closes, for as long as the apply runs.
@@ -72,6 +76,7 @@ pub async fn understudy(events: &Path) -> anyhow::Result<()> {
         file: WORKING_STATE.into(),
         is_understudy: true,
         current: watch::Sender::default(),
+        answered: watch::Sender::new(usize::MAX),
     };
     let _server = JoinSet::from_iter([Arc::new(service).accept_from(listener?)]);
     while tool::still_running(events) {
@@ -87,13 +92,20 @@ impl WorkingState {
         let path = format!("/{}", uuid::Uuid::new_v4().simple());
         let address = format!("http://{}{path}", listener.local_addr()?);
         let (socket, current) = (listener.as_fd().try_clone_to_owned()?, watch::Sender::default());
-        let service =
-            Arc::new(Service { path, file: root.join(WORKING_STATE), is_understudy: false, current: current.clone() });
+        let answered = watch::Sender::new(usize::MAX);
+        let service = Arc::new(Service {
+            path,
+            file: root.join(WORKING_STATE),
+            is_understudy: false,
+            current: current.clone(),
+            answered: answered.clone(),
+        });
         Ok(Self {
             address,
             root: root.into(),
             socket,
             current,
+            answered,
             _server: JoinSet::from_iter([service.accept_from(listener)]),
         })
     }
@@ -110,6 +122,11 @@ impl WorkingState {
 
     pub fn set(&self, state: Bytes) {
         self.current.send_replace(state);
+    }
+
+    /// Holds back every checkpoint but the first so many.
+    pub fn answer_checkpoints(&self, count: usize) {
+        self.answered.send_replace(count);
     }
 
     /// Changes with each snapshot that the binary sends from now on.
@@ -137,6 +154,10 @@ impl Service {
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
         let (status, body) = match *request.method() {
             _ if request.uri().path() != self.path => (StatusCode::FORBIDDEN, Bytes::new()),
+            Method::GET if let Some(number) = checkpoint::number(request.headers()) => {
+                let _ = self.answered.subscribe().wait_for(|answered| *answered > number).await;
+                (StatusCode::OK, checkpoint::ANSWER.into())
+            }
             Method::GET if self.is_understudy => (StatusCode::SERVICE_UNAVAILABLE, Bytes::new()),
             Method::GET => (StatusCode::OK, self.current.borrow().clone()),
             Method::POST => (self.store(request).await, Bytes::new()),

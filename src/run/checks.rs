@@ -1,15 +1,18 @@
 //! What must hold before anything is planned.
 
+use std::sync::Arc;
+
 use futures::{StreamExt, stream};
 
 use super::{
     Event, Failure, MissingVariable,
     prepare::{Run, cores},
+    session::Remark,
     stock::Stock,
 };
 use crate::{
-    compose::State,
-    estate::{MemberId, Typing, flag, written_by},
+    compose::{Package, State},
+    estate::{LOCK_FILE, MemberId, ProviderSource, Typing, flag, written_by},
     plan::{Mode, text::one_line},
     tool::{Flavor, Tool, Version},
 };
@@ -76,6 +79,27 @@ impl Run {
                 return confirmed;
             }
         }
+    }
+
+    /// What is allowed, and is often a slip that nothing else in the member's plan would show.
+    pub fn cautions(&self, id: MemberId) -> Vec<Remark> {
+        let (member, mut remarks) = (&self.estate()[id], Vec::new());
+        if member.workspace() != "default" && self.vault.state(id).is_none_or(|state| state.is_empty()) {
+            let summary = format!("the workspace `{}` has no state yet", member.workspace());
+            remarks.push(Remark::warning(summary, "Everything in it is new. If it should exist, check its name."));
+        }
+        let packages = self.providers.packages();
+        let is_unpinned = |(source, package): &(&ProviderSource, &Arc<Package>)| {
+            **source == package.source && member.dependency_lock.entries_for(source).is_empty()
+        };
+        for (source, package) in packages.get(&id).into_iter().flatten().filter(is_unpinned) {
+            if member.dir.join(LOCK_FILE).exists() {
+                let summary = format!("{} {} is used, and is not in its {LOCK_FILE}", source.name(), package.version);
+                let detail = format!("Run `{} init` in its directory to pin a version.", self.tool.flavor.program());
+                remarks.push(Remark::warning(summary, &detail));
+            }
+        }
+        remarks
     }
 
     /// The other binary, if nobody chose one and the states are that one's.

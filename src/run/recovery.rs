@@ -9,14 +9,14 @@ use std::{
 };
 
 use super::{
-    Failure, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
+    Failure, LockView, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
     apply::{
         activity::{self, Activity, EVENTS, Tail},
         harvest::{self, Harvests, Remains, Witness},
     },
     home::{self, WorkDir},
     round::locate,
-    session::{Halt, Session},
+    session::{Halt, Session, run_and_pid},
     vault::{self, Custody, Insistence, Journal, JournalUnit, Kept, Vault},
 };
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     compose::{SourceMap, State},
     estate::{Estate, MemberId},
     name::MemberName,
-    plan::text::counted,
+    plan::text::{counted, one_line},
     tool::{self, Message},
 };
 
@@ -220,6 +220,25 @@ pub fn refuse_stranded(session: &Session, estate: &Estate) -> Result<(), Failure
         if let Some(location) = kept.location.as_ref().filter(|location| estate.owner(location).is_none()) {
             session.note(&kept.member, |report| report.state = StateFate::NotWritten);
             return Err(unreachable(session, &kept.run, &kept.member, location));
+        }
+    }
+    Ok(())
+}
+
+/// Fails for a lock of a run that left no journal here, since nothing shows that its states were written.
+pub async fn refuse_unknown_runs(session: &Session, estate: &Estate, vault: &Vault) -> Result<(), Failure> {
+    let visible = estate.ids().filter(|id| !vault.needs_probe(*id));
+    for (id, lock) in vault::each(visible, async |id| (id, vault.look(id, &estate[id].dir).await)).await {
+        if let LockView::Held(held) = lock
+            && let Some((run, _)) = run_and_pid(&held.holder.record).filter(|_| !held.alive_here)
+        {
+            let (member, who) = (&estate[id].name, &held.holder.record.who);
+            let message = format!("it is locked by run {run} of {who}, which this checkout has no record of");
+            let hint = format!(
+                "if that run has died, recover in its checkout. If that is gone, run `{}` and import what the state lacks",
+                shell_words::join(["tfcompose", "unlock", member])
+            );
+            return Err(session.failure(one_line(&message)).of(member).hint(hint));
         }
     }
     Ok(())

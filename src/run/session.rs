@@ -92,12 +92,19 @@ pub struct Session {
     outlet: Outlet,
 }
 
+const LOCK_INFO: [&str; 2] = ["tfcompose run ", ", pid "];
+
+/// None for a lock that tfcompose did not take.
+pub fn run_and_pid(lock: &LockRecord) -> Option<(&str, &str)> {
+    lock.info.strip_prefix(LOCK_INFO[0])?.split_once(LOCK_INFO[1])
+}
+
 impl Session {
     pub fn new(dir: &std::path::Path, outlet: Outlet) -> Self {
         let started = Timestamp::now();
         let id = format!("{}-{}", started.strftime("%Y%m%d-%H%M%S"), &uuid::Uuid::new_v4().simple().to_string()[..6]);
         let dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
-        let info = format!("tfcompose run {id}, pid {}", std::process::id());
+        let info = format!("{}{id}{}{}", LOCK_INFO[0], LOCK_INFO[1], std::process::id());
         Self {
             lock: LockRecord::new(info, env!("CARGO_PKG_VERSION").into()),
             home: Home::of(&dir),
@@ -192,6 +199,10 @@ pub struct Remark {
 impl Remark {
     pub fn error(summary: impl Into<String>, detail: impl Display) -> Self {
         Self { raw: RawDiagnostic::error(summary, format!("{detail:#}")), origin: None }
+    }
+
+    pub fn warning(summary: String, detail: &str) -> Self {
+        Self { raw: RawDiagnostic { summary, detail: detail.into(), ..RawDiagnostic::default() }, origin: None }
     }
 }
 

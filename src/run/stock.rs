@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::home::Home;
 use crate::{
     backend::Stored,
+    compose::State,
     estate::{Member, Partial},
     hcl, private,
     tool::{Finished, Flavor, Invocation, Tool},
@@ -137,37 +138,34 @@ impl Stock {
             member.backend.settings.iter().map(|(name, value)| (name.clone(), portable(name, value, &member.dir)));
         let root = json!({ "terraform": { "backend": { &member.backend.kind: Value::from_iter(settings) } } });
         private::write(&scratch.join("main.tf.json"), root.to_string())?;
-        let stock = Self {
+        let mut stock = Self {
             tool: tool.clone(),
             dir: scratch.into(),
             env: member.env().clone(),
-            workspace: member.workspace().into(),
+            // In a workspace that does not exist, any command would create it.
+            workspace: DEFAULT_WORKSPACE.into(),
             names_own_workspace: false,
             data_dir: ".terraform".into(),
             variables: scratch.join("values.tfvars"),
-            init_arguments: Vec::new(),
+            // With nowhere to get them, `init` stops at the providers that a state names, its backend ready.
+            init_arguments: vec![format!("-plugin-dir={}", scratch.display())],
         };
         private::write(&stock.variables, "")?;
         let initialised = stock.init().await;
-        // An `init` that goes on to install providers has found a state that names some.
-        if scratch.join(".terraform/providers").exists() {
-            return Ok(false);
-        }
-        initialised?;
-        if stock.workspace != DEFAULT_WORKSPACE {
-            let listed = succeeded(
-                stock.command(&["workspace", "list"]).env("TF_WORKSPACE", DEFAULT_WORKSPACE).output().await?,
-                "workspace list",
-            )?;
-            if !String::from_utf8_lossy(&listed.stdout)
-                .lines()
-                .any(|line| line.trim_start_matches('*').trim() == stock.workspace)
-            {
+        let is_empty = async {
+            if member.workspace() != DEFAULT_WORKSPACE && !stock.has_workspace(member.workspace()).await? {
                 return Ok(true);
             }
-        }
-        let stored = stock.pull().await?;
-        Ok(stored.bytes.is_empty() || crate::compose::State::parse(&stored.bytes).is_ok_and(|state| state.is_empty()))
+            stock.workspace = member.workspace().into();
+            let Stored { bytes, .. } = stock.pull().await?;
+            Ok(bytes.is_empty() || State::parse(&bytes).is_ok_and(|state| state.is_empty()))
+        };
+        is_empty.await.or_else(|error| initialised.and(Err(error)))
+    }
+
+    async fn has_workspace(&self, name: &str) -> anyhow::Result<bool> {
+        let listed = succeeded(self.command(&["workspace", "list"]).output().await?, "workspace list")?;
+        Ok(String::from_utf8_lossy(&listed.stdout).lines().any(|line| line.trim_start_matches('*').trim() == name))
     }
 }
 

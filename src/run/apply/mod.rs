@@ -3,15 +3,19 @@
 pub mod activity;
 pub mod alone;
 pub mod harvest;
+mod pacing;
 mod watch;
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
     sync::Arc,
 };
 
-use futures::{StreamExt, stream};
+use futures::future::join_all;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
 
 use self::{
     harvest::{Harvest, Harvests, Remains, Witness},
@@ -116,20 +120,32 @@ impl Application<'_> {
         self.round.applying().filter(is_guarded).collect()
     }
 
+    async fn run_all(&self) -> Vec<Watched> {
+        let (guarded, turns) = (self.guarded(), Semaphore::new((2 * cores()).max(8)));
+        let (running, all_ended) = (Cell::new(self.units.len()), CancellationToken::new());
+        let applies = self.units.iter().map(async |(unit, record)| {
+            let mut watch = Watch::new(self.run, unit, record, &guarded);
+            let turn = turns.acquire().await;
+            watch.apply().await;
+            drop(turn);
+            if running.replace(running.get() - 1) == 1 {
+                all_ended.cancel();
+            }
+            watch.finish(&all_ended).await
+        });
+        join_all(applies).await
+    }
+
     async fn carry_out(mut self) -> Result<(), Halt> {
         let (run, session, estate) = (self.run, &self.run.session, self.run.estate());
         self.round.applying().for_each(|id| session.status(&estate[id].name, Status::Waiting));
         let is_idle = |id: &MemberId| !self.round.entries[id].changes && !self.refreshed.contains_key(id);
         run.vault.unlock(self.round.undeferred().filter(is_idle)).await;
-        let guarded = self.guarded();
-        let applies = stream::iter(self.units.iter().enumerate())
-            .map(async |(position, (unit, record))| (position, Watch::new(run, unit, record, &guarded).apply().await))
-            .buffer_unordered((2 * cores()).max(8));
-        let mut watched: BTreeMap<usize, Watched> = applies.collect().await;
+        let mut watched = self.run_all().await;
         session.enter(Stage::Write);
 
         let was_interrupted = session.control.interrupt.is_cancelled();
-        let remains = self.units.iter().zip(watched.values_mut()).map(|((unit, record), seen)| {
+        let remains = self.units.iter().zip(&mut watched).map(|((unit, record), seen)| {
             let witness = Witness::ThisRun { snapshot: seen.snapshot.as_deref(), status: seen.status };
             Remains::new(record, &unit.dir, std::mem::take(&mut seen.activity), witness)
         });
@@ -154,7 +170,7 @@ impl Application<'_> {
             self.conclude(*id, harvest, &remains[harvest.apply], applied.get(id).or(stored.as_deref()), &unfinished);
         }
         self.round.undeferred().for_each(|id| run.vault.show_unchanged(id));
-        let failure = self.publish(watched.into_values().zip(&remains)).or(unread);
+        let failure = self.publish(watched.into_iter().zip(&remains)).or(unread);
         match failure {
             _ if was_interrupted && !unfinished.is_empty() => Err(Halt::Stopped),
             Some(failure) => Err(failure.into()),

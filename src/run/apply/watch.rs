@@ -4,12 +4,16 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     process::ExitStatus,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use bytes::Bytes;
+use tokio_util::sync::CancellationToken;
 
-use super::activity::{self, Activity, EVENTS, STDERR, Tail};
+use super::{
+    activity::{self, Activity, EVENTS, STDERR, Tail},
+    pacing::Pacing,
+};
 use crate::{
     compose::{self, State},
     estate::MemberId,
@@ -28,6 +32,8 @@ const POLL: Duration = Duration::from_millis(25);
 /// The last snapshot comes just before the binary exits, and is better written as the final state.
 const SNAPSHOT_DELAY: Duration = Duration::from_secs(1);
 
+const ROOM_FOR_CHECKPOINTS: usize = 5;
+
 const MAX_WITHHELD_LINES: usize = 100_000;
 
 pub struct Watch<'a> {
@@ -37,6 +43,7 @@ pub struct Watch<'a> {
     /// Members that may meet a secret which nobody knows yet, so that their text cannot be masked yet.
     guarded: &'a BTreeSet<MemberId>,
     seen: Watched,
+    pacing: Pacing,
 }
 
 #[derive(Default)]
@@ -52,16 +59,27 @@ pub struct Watched {
 
 impl<'a> Watch<'a> {
     pub fn new(run: &'a Run, unit: &'a Unit, record: &'a JournalUnit, guarded: &'a BTreeSet<MemberId>) -> Self {
-        Self { run, unit, record, guarded, seen: Watched::default() }
+        let mut pacing = Pacing::new(record.planned.values().map(|planned| planned.total()).sum());
+        // A waiting checkpoint would take one of the few places that the user allows.
+        if run.parallelism(unit.recipe.keys().copied()).is_some_and(|limit| limit < ROOM_FOR_CHECKPOINTS) {
+            pacing.give_up();
+        }
+        Self { run, unit, record, guarded, seen: Watched::default(), pacing }
     }
 
-    pub async fn apply(mut self) -> Watched {
+    pub async fn apply(&mut self) {
         let _room = self.unit.take_room(self.run).await;
-        if self.run.session.control.interrupt.is_cancelled() {
-            return self.seen;
-        }
-        if let Err(error) = self.follow().await {
+        if !self.run.session.control.interrupt.is_cancelled()
+            && let Err(error) = self.follow().await
+        {
             self.seen.remarks.push((self.unit.alone(), Remark::error("the apply could not be run", error)));
+        }
+    }
+
+    /// Passes the last snapshot on, unless the round's other applies end soon and its own writes follow.
+    pub async fn finish(self, all_ended: &CancellationToken) -> Watched {
+        if all_ended.run_until_cancelled(tokio::time::sleep(SNAPSHOT_DELAY)).await.is_some() {
+            self.run.vault.write(self.started_parts(), Insistence::Once).await;
         }
         self.seen
     }
@@ -71,6 +89,7 @@ impl<'a> Watch<'a> {
         let server = if let Runner::Composed { server, .. } = &self.unit.runner { Some(server) } else { None };
         let mut snapshots = server.map(|server| server.snapshots());
         let _understudy = server.map(|server| server.start_understudy(&events)).transpose()?;
+        server.inspect(|server| server.answer_checkpoints(self.pacing.due(Instant::now())));
         let mut process = self.unit.apply_command(self.run).detach(&events, &self.unit.dir.join(STDERR))?;
 
         let (mut tail, mut poll) = (Tail::new(&events), tokio::time::interval(POLL));
@@ -96,14 +115,17 @@ impl<'a> Watch<'a> {
             {
                 is_interrupted = true;
                 process.interrupt();
+                self.pacing.give_up();
             }
-            let Some(snapshots) = &mut snapshots else { continue };
+            let Some((server, snapshots)) = server.zip(snapshots.as_mut()) else { continue };
             if snapshots.has_changed().unwrap_or(false) {
                 self.seen.snapshot = Some(snapshots.borrow_and_update().clone());
-                snapshot_due.get_or_insert(tokio::time::Instant::now() + SNAPSHOT_DELAY);
+                snapshot_due.get_or_insert(Instant::now() + SNAPSHOT_DELAY);
+                self.pacing.snapshot(Instant::now());
             }
+            server.answer_checkpoints(self.pacing.due(Instant::now()));
             let is_idle = futures::future::FusedFuture::is_terminated(&*passing_on);
-            if is_idle && snapshot_due.take_if(|due| *due <= tokio::time::Instant::now()).is_some() {
+            if is_idle && snapshot_due.take_if(|due| *due <= Instant::now()).is_some() {
                 let (run, parts) = (self.run, self.started_parts());
                 passing_on
                     .set(futures::FutureExt::fuse(async move { _ = run.vault.write(parts, Insistence::Once).await }));
@@ -148,7 +170,9 @@ impl<'a> Watch<'a> {
         let (session, estate) = (&self.run.session, self.run.estate());
         match self.seen.activity.overall(message) {
             Some(Message::Operation { address, action, phase, id: object }) => {
-                let Some(((id, own), step)) = self.locate(&address).zip(activity::step(&action)) else { return };
+                let Some(step) = activity::step(&action) else { return };
+                self.pacing.operation(step, phase, Instant::now());
+                let Some((id, own)) = self.locate(&address) else { return };
                 let member = &estate[id].name;
                 let activity = self.seen.activity.members.entry(id).or_default();
                 let (was_idle, had_failed) = (activity.touched.is_empty(), activity.failed);
@@ -177,6 +201,7 @@ impl<'a> Watch<'a> {
                     && activity.done == self.record.planned[&id]
                 {
                     session.status(member, Status::Applied);
+                    self.pacing.member_finished();
                 }
             }
             Some(Message::Output { address, line }) => match self.locate(&address) {

@@ -142,7 +142,7 @@ impl Course<'_> {
         session.control.applying.set(true);
         run.pull().await?;
         let mut changes = match run.reread() {
-            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate)),
+            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate).with_scripts_of(&proposal.manifest)),
             Err(failure) => vec![failure.to_string()],
         };
         if !(recovery::abandoned(session)?.is_empty() && recovery::kept(&run.vault, run.involved()).await?.is_empty()) {

@@ -142,7 +142,8 @@ impl<'a> Course<'a> {
         let vault = Vault::new(session, session.lock.clone(), estate.ids().map(|id| (id, &estate[id], 0)));
         let kept = recovery::kept(&vault, estate.ids()).await?;
         recovery::write_kept(session, &estate, &kept, discard, options.write_timeout).await?;
-        Ok(recovery::refuse_stranded(session, &estate)?)
+        recovery::refuse_stranded(session, &estate)?;
+        Ok(recovery::refuse_unknown_runs(session, &estate, &vault).await?)
     }
 
     /// A plan on states that an earlier run has not written would be wrong.
@@ -271,7 +272,7 @@ async fn restore(run: &Run, mut saved: Saved) -> Result<Proposal, Failure> {
     if !is_other_binary {
         saved.prepare(run).await.map_err(unusable)?;
     }
-    let manifest = Manifest::take(run, &run.estate());
+    let manifest = Manifest::take(run, &run.estate()).with_scripts_of(saved.manifest());
     let changes = saved.manifest().changes(&manifest);
     if !changes.is_empty() {
         return Err(stale(session, &changes));

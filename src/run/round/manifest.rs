@@ -10,7 +10,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use super::Round;
+use super::{Round, scripts::scripts};
 use crate::{
     estate::{Assigned, Estate, LOCK_FILE, MemberId, flag, variable},
     name::MemberName,
@@ -30,6 +30,7 @@ const REMEMBERED: usize = 20;
 type Ingredients = BTreeMap<String, String>;
 
 const FILE: &str = "the file";
+const SCRIPT: &str = "the script";
 const STATE: &str = "its state";
 const SETTLED: &str = "settled.json";
 
@@ -74,6 +75,11 @@ fn sources(estate: &Estate, id: MemberId) -> Ingredients {
     files.for_each(|file| add(label(&file.path), hex::encode(file.hash)));
     for path in &member.files.paths {
         hash_file(path).into_iter().for_each(|value| add(label(path), value));
+    }
+    for path in scripts(member, &estate.dir) {
+        hash_file(&path)
+            .into_iter()
+            .for_each(|value| add(format!("{SCRIPT} {}", estate.relative(&path).display()), value));
     }
     hash_file(&member.dir.join(LOCK_FILE)).into_iter().for_each(|value| add("its dependency lock".into(), value));
     for (name, assigned) in &member.variables.values {
@@ -164,6 +170,16 @@ impl Manifest {
             }
         }
         lines
+    }
+
+    /// Leaves out the scripts that an earlier manifest says nothing of, such as one that was built since.
+    pub fn with_scripts_of(mut self, earlier: &Self) -> Self {
+        for (name, own) in &mut self.members {
+            own.retain(|what, _| {
+                !what.starts_with(SCRIPT) || earlier.members.get(name).is_some_and(|old| old.contains_key(what))
+            });
+        }
+        self
     }
 
     /// The first file of these that has other content in `now`.

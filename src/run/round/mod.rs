@@ -9,6 +9,7 @@ mod packing;
 mod planner;
 mod review;
 pub mod saved;
+mod scripts;
 mod unit;
 
 use std::{collections::BTreeMap, rc::Rc};

@@ -181,6 +181,7 @@ fn conclude(linking: &Linking, covered: &BTreeMap<MemberId, &Attempt>) -> Round 
         let deferred = linking.deferred.get(&id).cloned().or(blocked);
         let mut remarks = findings.map(|findings| findings.remarks.clone()).unwrap_or_default();
         remarks.retain(|remark| deferred.is_none() || !remark.raw.is_error());
+        remarks.extend(linking.run.cautions(id));
         let unit = attempt.and_then(|attempt| attempt.unit.clone());
         (id, Entry { unit, changes: findings.is_some_and(Findings::changes_anything), deferred, remarks })
     };

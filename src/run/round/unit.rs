@@ -31,6 +31,8 @@ use crate::{
 const PARALLELISM_EACH: usize = 10;
 const MAX_PARALLELISM: usize = 64;
 
+const MAX_CHECKPOINTS: usize = 8;
+
 pub struct Unit {
     pub dir: PathBuf,
     pub recipe: Recipe,
@@ -79,7 +81,13 @@ impl Unit {
                     packages: &packages,
                     secrets: &run.session.secrets,
                 };
-                let composed = composer.compose(&recipe, &dir)?;
+                // Only a normal apply makes objects, and the last member to finish needs no checkpoint.
+                let checkpoints = if run.options.mode == Mode::Normal {
+                    recipe.len().saturating_sub(1).min(MAX_CHECKPOINTS)
+                } else {
+                    0
+                };
+                let composed = composer.compose(&recipe, checkpoints, &dir)?;
                 launches = composed.launches;
                 Runner::Composed {
                     server,

@@ -9,13 +9,16 @@ use std::{
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Hold, Vault, each};
+use super::{CHECK_ACCESS, Hold, Vault, each};
 use crate::{
     backend::{Holder, Keeper, LockError, Locking},
     estate::MemberId,
     name::MemberName,
     plan::text::one_line,
-    run::{Event, Failure, HeldLock, LockView, NoticeKind, StateFate, session::Session},
+    run::{
+        Event, Failure, HeldLock, LockView, NoticeKind, StateFate,
+        session::{Session, run_and_pid},
+    },
     tool::Flavor,
 };
 
@@ -73,7 +76,7 @@ impl Vault {
             Err(LockError::Failed(error)) => {
                 slot.hold.set(Hold::Maybe);
                 let failure = self.session.failure(format!("cannot lock its state: {error:#}")).of(&slot.name);
-                Err(LockFailure::Failed(failure.hint("check the backend's settings and your credentials")))
+                Err(LockFailure::Failed(failure.hint(CHECK_ACCESS)))
             }
         }
     }
@@ -247,8 +250,7 @@ fn is_alive_here(holder: &Holder, us: &str, dir: &Path) -> bool {
     if host(&holder.record.who) != host(us) {
         return false;
     }
-    if let Some((_, pid)) = holder.record.info.strip_prefix("tfcompose run ").and_then(|rest| rest.split_once(", pid "))
-    {
+    if let Some((_, pid)) = run_and_pid(&holder.record) {
         let pid = pid.parse().ok().and_then(rustix::process::Pid::from_raw);
         return pid.is_some_and(|pid| rustix::process::test_kill_process(pid) != Err(rustix::io::Errno::SRCH));
     }

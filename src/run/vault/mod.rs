@@ -29,6 +29,8 @@ use crate::{
     tool::Flavor,
 };
 
+const CHECK_ACCESS: &str = "check that its backend can be reached, its settings, and your credentials";
+
 /// How many requests are under way at once.
 const CONCURRENCY: usize = 48;
 
@@ -168,7 +170,7 @@ impl Vault {
         let backend = self.backend(id).map_err(PullError::Failed)?;
         let unreadable = |error| {
             let failure = self.session.failure(format!("cannot read its state: {error:#}")).of(&slot.name);
-            PullError::Failed(failure.hint("check the backend's settings and your credentials"))
+            PullError::Failed(failure.hint(CHECK_ACCESS))
         };
         self.accept(id, backend.read().await.map_err(unreadable)?)?;
         slot.current.set(self.is_locked(id) && backend.locking() != backend::Locking::None);

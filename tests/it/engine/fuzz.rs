@@ -85,7 +85,7 @@ fn survives(estate: &Estate, tool: &Tool) -> bool {
         packages: &BTreeMap::new(),
         secrets: &Secrets::default(),
     };
-    composer.compose(&Recipe::from([(base, Role::default()), (app, role)]), root.path()).unwrap();
+    composer.compose(&Recipe::from([(base, Role::default()), (app, role)]), 1, root.path()).unwrap();
     for dir in [root.path().to_owned(), root.path().join(format!("m{app}"))] {
         for path in fs::read_dir(dir).unwrap().map(|file| file.unwrap().path()).filter(|path| path.is_file()) {
             let file = File::read(&path, Syntax::JsonModule).unwrap();

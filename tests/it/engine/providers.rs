@@ -111,3 +111,12 @@ fn only_so_many_large_providers_share_a_binary() {
     assert!(estate.plan_rows(&[]).iter().all(|row| row["deferred"].is_null()));
     assert_eq!(estate.logged(["verb=Some(\"plan\")"]), [3]);
 }
+
+#[test]
+fn a_provider_that_the_lock_file_lacks_is_pointed_out() {
+    let estate = Estate::new(&[("app/main.tf", "resource \"random_pet\" \"r\" {}")]);
+    estate.stock("tofu", "app", &["init"]).exits(0);
+    assert!(!estate.tfcompose(&["plan"]).exits(0).stderr.contains("lock.hcl"));
+    estate.write("app/more.tf", "resource \"time_static\" \"t\" {}");
+    estate.tfcompose(&["plan"]).exits(0).says("hashicorp/time 0.14.0 is used, and is not in its .terraform.lock.hcl");
+}

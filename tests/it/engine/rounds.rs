@@ -205,3 +205,27 @@ resource "terraform_data" "r" { input = local.note }
     estate.tfcompose(&["apply", "--auto-approve"]).exits(0).says("app: the file app/note changed during the plan");
     estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
 }
+
+#[test]
+fn a_script_that_is_edited_after_review_is_not_run() {
+    let runs = |arguments: &str| {
+        format!("resource \"terraform_data\" \"r\" {{\nprovisioner \"local-exec\" {{\n{arguments}\n}}\n}}")
+    };
+    let cases = [
+        ("app/up.sh", r#"command = "sh up.sh >> log""#),
+        ("app/m/my job.py", r#"command = "python3 '${path.module}/my job.py'""#),
+        ("app/bin/up.sh", r#"command = "cd bin && sh ./up.sh""#),
+        ("app/m/up.sh", "command = \"sh up.sh\"\nworking_dir = path.module"),
+    ];
+    for (script, arguments) in cases {
+        let main = "module \"m\" { source = \"./m\" }";
+        let estate =
+            Estate::new(&[("app/main.tf", main), ("app/m/main.tf", &runs(arguments)), (script, ""), ("app/log", "")]);
+        estate.tfcompose(&["plan", "--out", ".plan"]).exits(0);
+        estate.write(script, "# edited");
+        estate.tfcompose(&["apply", ".plan"]).exits(1).says(&format!("the script {script} changed"));
+        estate.write(script, "");
+        estate.write("app/log", "not a script");
+        estate.tfcompose(&["apply", ".plan"]).exits(0);
+    }
+}

@@ -249,3 +249,15 @@ fn a_recovery_that_is_repeated_keeps_the_list_of_what_to_import() {
     estate.write(path.to_str().unwrap(), &journal.to_string());
     estate.tfcompose(&["recover"]).exits(0).says("terraform_data.first");
 }
+
+#[test]
+fn recovery_does_not_vouch_for_a_run_whose_files_are_gone() {
+    let (estate, _place) = on_s3(&format!("{FIRST}{GATE}"));
+    let mut child = estate.apply_up_to_the_gate("tofu", &[]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    estate.write("app/go", "");
+    wait_until("the apply to end", || processes_in(&estate.root) == 0);
+    fs::remove_dir_all(estate.root.join(".tfcompose")).unwrap();
+    estate.tfcompose(&["recover"]).exits(1).says("which this checkout has no record of").says("tfcompose unlock app");
+}

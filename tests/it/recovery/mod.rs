@@ -3,6 +3,7 @@
 mod accidents;
 mod campaign;
 mod outages;
+mod progress;
 
 use std::{
     fs,

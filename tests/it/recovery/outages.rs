@@ -19,7 +19,7 @@ use crate::{
             web::{Asked, Web},
         },
     },
-    support::{Estate, wait_until},
+    support::{BINARIES, Estate, wait_until},
 };
 
 /// `network` is on S3, which refuses to take its state until it is mended. `app` is local and reads it.
@@ -153,4 +153,22 @@ fn what_the_stock_binary_could_not_write_for_a_member_alone_is_kept_too() {
     estate.tfcompose(&["recover"]).exits(0);
     assert!(outage.stored_id().is_string());
     estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
+}
+
+#[test]
+fn planning_a_workspace_that_does_not_exist_writes_nothing_and_says_so() {
+    for binary in BINARIES {
+        let s3 = relay(&SEAWEEDFS.url(), |_| None);
+        let place = Place::s3().through(&s3);
+        let mut estate = Estate::new(&[("app/main.tf", &(place.block() + "resource \"random_pet\" \"r\" {}"))]);
+        estate.env.extend(place.env.clone());
+        estate.tfcompose(&["apply", "--auto-approve", "--binary", binary]).exits(0);
+        let writes = || s3.asked(|asked| asked.method == "PUT").len();
+        let before = writes();
+        estate.write("tfcompose.toml", "[members.app]\nworkspace = \"prdo\"");
+        let plan =
+            estate.tfcompose(&["plan", "--binary", binary]).exits(0).says("the workspace `prdo` has no state yet");
+        assert!(!plan.stdout.contains("alone"), "{}", plan.stdout);
+        assert_eq!(writes(), before);
+    }
 }
