@@ -272,7 +272,9 @@ impl Detail {
         let found_more = std::mem::replace(&mut self.searched, searched) != searched;
         if !same_view || !same_run || ticking || found_more {
             let (page, fold) = match view.tab {
-                Tab::Plan if view.scope == Scope::All => (plan::page(run, &view, &self.search, now), Fold::Closed),
+                Tab::Plan if view.scope == Scope::All || searched.is_some() => {
+                    (plan::page(run, &view, &self.search, now), Fold::Closed)
+                }
                 Tab::Plan => (plan::page(run, &view, &self.search, now), Fold::Open),
                 Tab::Log => (Page::default(), Fold::Open),
                 Tab::Result => (result::page(run, view.scope), Fold::Open),

@@ -239,6 +239,11 @@ fn a_search_finds_attributes_and_never_what_is_masked() {
     for hidden in ["/old-secret", "/new-sec", "/password secret", "/app 5432"] {
         in_review().press(hidden).shows("No change matches.");
     }
+    let mut alone = Replay::new(100, 28);
+    alone
+        .hear([estate(vec![member("database", 1, &[])]), planned(1, shop::shares())])
+        .press("/5432")
+        .shows("port = 5432");
     let mut replay = in_review();
     replay.press("jb").hear([Event::Stored { member: "iam".into(), stored: shop::stored() }]);
     assert!(!replay.press("/5432").shows("port = 5432").text().contains("db2.internal"));
