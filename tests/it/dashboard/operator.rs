@@ -78,6 +78,11 @@ impl Pty {
         self.wait_for("a approve").press("a").wait_for("y apply").press("y")
     }
 
+    #[track_caller]
+    pub fn wait_for_no(&mut self, text: &str) -> &mut Self {
+        self.wait_until(&format!("end of {text:?}"), |seen| !seen.emulator.screen().contents().contains(text))
+    }
+
     pub fn screen(&self) -> String {
         self.seen.0.lock().unwrap().emulator.screen().contents()
     }

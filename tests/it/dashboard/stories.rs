@@ -141,9 +141,10 @@ fn a_saved_plan_is_shown_and_planned_again_with_its_own_options() {
     estate.env.remove("TF_VAR_size");
 
     let mut pty = open(&estate, &["--plan", "../saved"]);
-    pty.wait_for("a approve").press("a").wait_for("Only these targets:").press("\x1b").wait_for("a approve");
+    pty.wait_for("a approve").press("a").wait_for("Only these targets:").wait_for_no("a approve");
+    pty.press("\x1b").wait_for("a approve");
     // The help hides the footer, so the next `a approve` is the new plan's.
-    pty.press("?").wait_for("esc close").press("?p").approve().wait_for("Applied 1 change").quit(0);
+    pty.press("?").wait_for_no("a approve").press("?p").approve().wait_for("Applied 1 change").quit(0);
     assert!(instance(&estate, "site", "a").is_null() && instance(&estate, "site", "b").is_object());
 }
 
