@@ -1,11 +1,14 @@
-//! Finds the members of an estate that lists none.
+//! Finds the members of an estate that lists none, and the roots that a list leaves out.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
-use super::{MAX_MEMBERS, Member, Problem, module::configuration_files};
+use super::{
+    CONFIG_FILE, Estate, MAX_MEMBERS, Member, Problem,
+    module::{Module, configuration_files},
+};
 use crate::tool::Flavor;
 
 /// A directory of Terraform files that is not a member.
@@ -33,6 +36,20 @@ pub fn candidates(estate: &Path) -> Result<Vec<PathBuf>, Problem> {
         return Err(problem.hint("point -C at a part of the tree"));
     }
     Ok(dirs)
+}
+
+impl Estate {
+    /// The roots with a backend that `[members]` leaves out. Apart from loading, since it walks the whole tree.
+    pub fn unlisted(&self) -> Vec<PassedOver> {
+        let Some(first) = self.members.first().filter(|_| self.lists_members) else { return Vec::new() };
+        let nodes = self.members.iter().flat_map(|member| &member.tree.nodes);
+        let known: HashSet<&Path> = nodes.map(|node| &*node.module.dir).collect();
+        let is_root = |dir: &PathBuf| Module::load(dir, first.backend.flavor).backend().is_some();
+        let dirs = candidates(&self.dir).unwrap_or_default().into_iter().filter(|dir| !known.contains(&**dir));
+        let reason = || format!("it has a backend, and is not among the members in {CONFIG_FILE}");
+        let dirs: BTreeSet<_> = dirs.filter(is_root).collect();
+        dirs.iter().map(|dir| PassedOver { dir: self.relative(dir), reason: reason() }).collect()
+    }
 }
 
 /// Separates the members from the other candidates.

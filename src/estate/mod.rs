@@ -79,6 +79,7 @@ pub struct Estate {
     pub members: Vec<Member>,
     pub relations: Vec<Relations>,
     pub passed_over: Vec<PassedOver>,
+    lists_members: bool,
     ids: HashMap<MemberName, MemberId>,
     owners: HashMap<Location, MemberId>,
     readers: Vec<Vec<MemberId>>,
@@ -124,6 +125,7 @@ impl Estate {
             members,
             relations,
             passed_over,
+            lists_members: config.members.is_some(),
             readers,
             followers,
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{StreamExt, stream};
 
 use super::{
-    Event, Failure, MissingVariable,
+    Event, Failure, MissingVariable, NoticeKind,
     prepare::{Run, cores},
     session::Remark,
     stock::Stock,
@@ -79,6 +79,16 @@ impl Run {
                 return confirmed;
             }
         }
+    }
+
+    /// A change that adds a root and forgets to list it would otherwise pass as no change.
+    pub fn mention_unlisted_roots(&self) {
+        let unlisted = if self.options.selection.patterns.is_empty() { self.estate().unlisted() } else { Vec::new() };
+        let Some(first) = unlisted.first() else { return };
+        let more =
+            if unlisted.len() > 1 { format!(" (and {} more; see `graph`)", unlisted.len() - 1) } else { String::new() };
+        let text = format!("{} is passed over{more}: {}", first.dir.display(), first.reason);
+        self.session.notice(NoticeKind::Info, one_line(&text));
     }
 
     /// What is allowed, and is often a slip that nothing else in the member's plan would show.

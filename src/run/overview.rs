@@ -24,7 +24,9 @@ pub fn survey(options: &Options) -> Result<Overview, Failure> {
             return Err(session.refusal(problem).of(&member.name));
         }
     }
-    Ok(overview(&estate, &selected, String::new(), &session, |id| estate[id].alone.clone()))
+    let mut overview = overview(&estate, &selected, String::new(), &session, |id| estate[id].alone.clone());
+    overview.passed_over.extend(estate.unlisted());
+    Ok(overview)
 }
 
 pub fn overview(

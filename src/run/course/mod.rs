@@ -75,6 +75,7 @@ impl<'a> Course<'a> {
             drop(run);
             run = self.begin(options, Some(other)).await?;
         }
+        run.mention_unlisted_roots();
         let ended = self.rounds(&run).await;
         let closed = run.vault.close().await;
         run.selected.iter().for_each(|id| run.vault.report(*id));

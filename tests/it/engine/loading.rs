@@ -105,3 +105,17 @@ fn many_listed_files_and_many_template_strings_load_in_proportionate_time() {
     assert!(start.elapsed().as_secs() < 20, "{:?}", start.elapsed());
     assert_eq!((loaded[0].files.paths.len(), &loaded[1].alone), (4_500, &None));
 }
+
+#[test]
+fn a_root_that_the_list_of_members_leaves_out_is_mentioned() {
+    let root = "terraform {\nbackend \"local\" {}\n}";
+    let estate = Estate::new(&[
+        ("tfcompose.toml", "[members.app]"),
+        ("app/main.tf", root),
+        ("cache/main.tf", root),
+        ("lib/main.tf", ""),
+    ]);
+    estate.tfcompose(&["plan"]).exits(0).says("cache is passed over: it has a backend");
+    let passed_over = estate.tfcompose(&["graph", "--json"]).exits(0).json()["passed_over"].clone();
+    assert_eq!((passed_over.as_array().unwrap().len(), passed_over[0]["dir"].as_str()), (1, Some("cache")));
+}
