@@ -9,22 +9,33 @@ use super::{
     args::{self, Global, Screen},
     console::Console,
     exit::{self, Ended, Error, Exit},
-    logging,
+    habits, logging,
     options::absolute,
     render,
 };
 use crate::{
     demo,
-    run::{Options, Outcome},
+    run::{self, Options, Outcome},
     signals::Signals,
     ui::{self, Runs, Settings},
 };
 
 pub async fn open(args: args::Dashboard, global: &Global, console: &Console) -> Ended {
-    require_terminal(console)?;
     let saved = args.plan.as_deref().map(absolute).transpose()?;
     let options = if saved.is_some() { args.run.options_for_saved_plan(global) } else { args.run.options(global) }?;
+    refuse_mistaken_command(&options)?;
+    require_terminal(console)?;
     show(options, &args.screen, saved, console).await
+}
+
+/// Any word but a command opens the dashboard on the member of that name.
+fn refuse_mistaken_command(options: &Options) -> Result<(), Error> {
+    let Some(word) = options.selection.patterns.first() else { return Ok(()) };
+    let is_member = || options.dir.join(word).is_dir() || run::survey(options).is_ok();
+    match habits::command_hint(word).filter(|_| !is_member()) {
+        Some(hint) => Err(Error::new(format!("`{word}` is neither a command nor a member")).hint(hint)),
+        None => Ok(()),
+    }
 }
 
 pub async fn demo(args: args::Demo, global: &Global, console: &Console) -> Ended {

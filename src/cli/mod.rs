@@ -5,6 +5,7 @@ mod console;
 mod dashboard;
 mod exit;
 mod graph;
+mod habits;
 mod headless;
 mod init;
 mod locks;
@@ -47,7 +48,13 @@ pub fn main() -> ExitCode {
 
 fn parse() -> Result<Cli, clap::Error> {
     let mut grammar = Cli::command();
-    let matches = grammar.try_get_matches_from_mut(std::env::args_os())?;
+    let matches = grammar.try_get_matches_from_mut(std::env::args_os()).map_err(|error| {
+        let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
+        match habits::single_dashed(arguments).filter(|_| error.kind() == ErrorKind::UnknownArgument) {
+            Some(name) => grammar.error(error.kind(), format!("'-{name}' takes two dashes here: '--{name}'")),
+            None => error,
+        }
+    })?;
     // `tfcompose --destroy plan` would otherwise give the option to a dashboard that never opens.
     if let Some(command) = matches.subcommand_name() {
         let given = |arg: &&clap::Arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);

@@ -176,15 +176,24 @@ pub fn text(plan: &Plan, mut print: impl FnMut(&str)) {
         print(&format!("No changes: {}\n\n", names(&unchanged.iter().map(|member| &member.name).collect::<Vec<_>>())));
     }
     // Repeated last, where a long plan cannot scroll them out of sight.
-    let destroys: String = (shown.iter().filter(|member| member.deferred.is_none()))
-        .flat_map(|member| member.slice.resources.iter().map(|change| (one_line(&member.name), change)))
-        .filter(|(_, change)| change.action.destroys())
-        .map(|(name, change)| {
-            format!("  {} {name}: {}\n", paint(RED, format!("{:>3}", change.action.stock_symbol())), change.object())
-        })
-        .collect();
-    if !destroys.is_empty() {
-        print(&format!("{}\n{destroys}\n", paint(RED.bold(), "Destroys or replaces:")));
+    let (now, later): (Vec<&MemberPlan>, Vec<_>) = shown.iter().partition(|member| member.deferred.is_none());
+    for (heading, members) in
+        [("Destroys or replaces:", now), ("A later round is forecast to destroy or replace:", later)]
+    {
+        let destroys: String = (members.iter())
+            .flat_map(|member| member.slice.resources.iter().map(|change| (one_line(&member.name), change)))
+            .filter(|(_, change)| change.action.destroys())
+            .map(|(name, change)| {
+                format!(
+                    "  {} {name}: {}\n",
+                    paint(RED, format!("{:>3}", change.action.stock_symbol())),
+                    change.object()
+                )
+            })
+            .collect();
+        if !destroys.is_empty() {
+            print(&format!("{}\n{destroys}\n", paint(RED.bold(), heading)));
+        }
     }
     print(&format!("{}\n", paint(BOLD, verdict(plan))));
 }

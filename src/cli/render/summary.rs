@@ -74,7 +74,8 @@ fn conclusion(report: &Report, estate: &Path, touched: bool) -> String {
         sum(|tally| tally.change),
         sum(|tally| tally.destroy)
     );
-    let took = elapsed(report.finished.duration_since(report.started).unsigned_abs());
+    let start = report.approvals.first().map_or(report.started, |approval| approval.at);
+    let took = elapsed(report.finished.duration_since(start).unsigned_abs());
     let has_orphans = report.members.iter().any(|member| !member.to_import.is_empty());
     let (style, sentence) = match report.outcome {
         Outcome::Done if !touched && !report.releases.is_empty() => return String::new(),

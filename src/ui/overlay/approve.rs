@@ -98,10 +98,12 @@ fn cautions(run: &Run, mode: Mode, options: &Options) -> Vec<Styled> {
             && member.destroys()
             && member.upstreams.iter().any(|&upstream| run.members[upstream].changing)
     };
+    let forecast = run.destructive.iter().map(|&at| &run.changes[at]).filter(|change| change.forecast);
     let (caution, later) = (("!", CAUTION), ("»", LATER));
     let notes = [
         (caution, "Not looked at:", members(&|member| member.changing && !member.seen)),
         (later, "Left for a later round:", plans(|plan| plan.deferred.is_some())),
+        (caution, "Forecast to be destroyed then:", some_of(forecast.map(|change| Doomed::new(change, run).name), 3)),
         (later, "Will be planned again:", plans(|plan| plan.provisional.is_some())),
         (caution, "A check fails in:", plans(|plan| !plan.slice.failed_checks.is_empty())),
         (
@@ -133,7 +135,8 @@ impl Approval {
         summary.extend(cautions(run, plan.mode, options));
         summary.push(Styled::default());
         summary.push(match destroyed.len() {
-            0 => styled("Nothing is destroyed.", PLAIN),
+            0 if run.destructive.is_empty() => styled("Nothing is destroyed.", PLAIN),
+            0 => styled("Nothing is destroyed in this round.", PLAIN),
             count => styled(format!("Destroys {}:", counted(count, "object")), ALARM),
         });
         let title = match (plan.mode, plan.round) {

@@ -101,3 +101,14 @@ fn one_root_on_its_own_works() {
     let estate = Estate::new(&[("main.tf", ONE_RESOURCE)]).applied();
     assert_eq!(estate.json("terraform.tfstate")["resources"][0]["name"], "it");
 }
+
+#[test]
+fn habits_from_the_stock_binary_get_a_pointer() {
+    let estate = pair();
+    estate.tfcompose(&["destroy"]).exits(1).says("did you mean `tfcompose apply --destroy`?");
+    estate.tfcompose(&["pln"]).exits(1).says("did you mean `tfcompose plan`?");
+    estate.tfcompose(&["apply", "-auto-approve"]).exits(1).says("'--auto-approve'");
+    estate.tfcompose(&["plan", "-var=cidr=x"]).exits(1).says("'--var'");
+    estate.write("state/main.tf", ONE_RESOURCE);
+    estate.tfcompose(&["state"]).exits(1).says("needs a terminal");
+}

@@ -5,16 +5,16 @@ use std::path::Path;
 use super::pair;
 use crate::support::{Estate, TFCOMPOSE};
 
-/// The shell commands of the example under a heading, without the one that calls GitHub.
+/// The shell commands of the example under a heading, without those for GitHub and git.
 fn commands(heading: &str) -> Vec<&'static str> {
     let section = include_str!("../../../docs/ci.md").split_once(heading).unwrap().1;
     let mut in_script = false;
     let example = section.split("```").nth(1).unwrap().lines().map(str::trim);
     let commands = example.filter_map(|line| {
-        in_script = line == "script:" || (in_script && line.starts_with("- "));
+        in_script = line.ends_with("script:") || (in_script && line.starts_with("- "));
         if in_script { line.strip_prefix("- ") } else { line.trim_start_matches("- ").strip_prefix("run: ") }
     });
-    commands.filter(|command| !command.starts_with("gh ")).collect()
+    commands.filter(|command| !command.contains("gh ") && !command.starts_with("git ")).collect()
 }
 
 fn runner() -> Estate {
@@ -30,7 +30,9 @@ fn github_actions() {
     for (name, file) in [("RUNNER_TEMP", ""), ("GITHUB_OUTPUT", "output"), ("GITHUB_STEP_SUMMARY", "summary")] {
         estate.env.insert(name.into(), estate.beside(file));
     }
-    let [plan, digest, apply] = commands("## GitHub Actions")[..] else { panic!("the example has other steps") };
+    let [plan, digest, apply, recover] = commands("## GitHub Actions")[..] else {
+        panic!("the example has other steps")
+    };
     // The second push changes nothing, and must pass too.
     for said in ["2 to add", "No changes"] {
         estate.shell("rm -f \"$GITHUB_OUTPUT\" \"$GITHUB_STEP_SUMMARY\"");
@@ -40,6 +42,7 @@ fn github_actions() {
         let digest = estate.read("../home/output").trim().strip_prefix("digest=").unwrap().to_owned();
         estate.env.insert("DIGEST".into(), digest);
         estate.shell(apply);
+        estate.shell(recover);
         assert_eq!(estate.json("../home/report.json")["ok"], true);
         assert!(estate.states().iter().all(|state| state.contains("terraform_data")));
     }
@@ -48,11 +51,12 @@ fn github_actions() {
 #[test]
 fn gitlab() {
     let estate = runner();
-    let [plan, apply] = commands("## GitLab")[..] else { panic!("the example has other steps") };
+    let [plan, apply, recover] = commands("## GitLab")[..] else { panic!("the example has other steps") };
     estate.shell(plan);
     // Only the artifact reaches the next job.
     estate.shell("rm -r .tfcompose");
     estate.shell(apply);
+    estate.shell(recover);
     assert_eq!(estate.json("report.json")["ok"], true);
     assert!(estate.states().iter().all(|state| state.contains("terraform_data")));
 }

@@ -16,6 +16,8 @@ fn a_replacement_is_forecast_and_deferred_unless_let_in() {
     let app = &estate.plan_rows(&["--var", "release=2"])[1];
     assert_eq!(app["deferred"], "it would destroy terraform_data.db before base has applied");
     assert_eq!((&app["destroy"], &app["unknown_reads"]), (&json!(1), &json!(["base.id"])));
+    let text = estate.tfcompose(&["plan", "--var", "release=2"]).exits(0).stdout;
+    assert!(text.contains("forecast to destroy or replace:\n  -/+ app: terraform_data.db"), "{text}");
     assert_eq!(estate.apply_with(&["--var", "release=2"])[1]["round"], 2);
     assert_eq!(estate.apply_with(&["--var", "release=3", "--together"])[1]["round"], 1);
     estate.tfcompose(&["plan", "--var", "release=3", "--detailed-exitcode"]).exits(0);
