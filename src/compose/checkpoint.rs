@@ -7,6 +7,8 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, header::AUTHORIZATION};
 
+use super::server::RETRIES;
+
 const USER: &str = "tfcompose-checkpoint-";
 
 /// What a checkpoint reads.
@@ -18,7 +20,7 @@ pub fn blocks(count: usize) -> String {
         let earlier = number.checked_sub(1).map(|earlier| format!("data.terraform_remote_state.checkpoint{earlier}"));
         format!(
             "data \"terraform_remote_state\" \"checkpoint{number}\" {{\nbackend = \"http\"\n\
-             config = {{ username = \"{USER}{number}\", password = timestamp() }}\ndepends_on = [{}]\n}}\n",
+             config = {{\nusername = \"{USER}{number}\"\npassword = timestamp()\n{RETRIES}}}\ndepends_on = [{}]\n}}\n",
             earlier.unwrap_or_default()
         )
     };

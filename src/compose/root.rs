@@ -15,7 +15,7 @@ use super::{
     merge::{OriginalRead, merge},
     provider_blocks::{MemberProviders, RootProviders},
     remote_state::{self, LINKS_VARIABLE},
-    server::BACKEND_BLOCK,
+    server::backend_block,
 };
 use crate::{
     estate::{Assigned, Declaration, Estate, MemberId, Typing, flag, variable},
@@ -83,7 +83,7 @@ impl Composer<'_> {
             write(format!("{alias}.tf"), block, members)?;
         }
         let settings =
-            format!("terraform {{\n{BACKEND_BLOCK}\nrequired_providers {{\n{}}}\n}}\n", providers.required());
+            format!("terraform {{\n{}\nrequired_providers {{\n{}}}\n}}\n", backend_block(), providers.required());
         let mut main = Generated::default();
         main.push(&(settings + &checkpoint::blocks(checkpoints)), None);
         write("main.tf".into(), main, Vec::new())?;

@@ -32,13 +32,13 @@ pub const ADDRESS_VARIABLE: &str = "TF_HTTP_ADDRESS";
 /// The last snapshot, in the composed root.
 pub const WORKING_STATE: &str = "working.tfstate";
 
-/// Sets what the user's own `TF_HTTP_*` variables could otherwise change. No command takes a lock on it.
-pub(super) const BACKEND_BLOCK: &str = r#"backend "http" {
-update_method = "POST"
-retry_max = 2
-retry_wait_min = 1
-retry_wait_max = 1
-}"#;
+/// Sets what the user's own `TF_HTTP_*` variables could otherwise change.
+pub(super) const RETRIES: &str = "retry_max = 2\nretry_wait_min = 1\nretry_wait_max = 1\n";
+
+/// No command takes a lock on it.
+pub(super) fn backend_block() -> String {
+    format!("backend \"http\" {{\nupdate_method = \"POST\"\n{RETRIES}}}")
+}
 
 /// Makes the executable act as the understudy of a run's server, and nothing else.
 pub const UNDERSTUDY_ARGUMENT: &str = "--serve-working-state";

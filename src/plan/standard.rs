@@ -141,8 +141,21 @@ impl<'a> ComposedPlan<'a> {
         if !undo.variables.is_empty() {
             plan["variables"] = undo.variables.iter().map(|(name, value)| (name, json!({"value": value}))).collect();
         }
+        if plan["applyable"] == true {
+            plan["applyable"] = has_effect(&plan).into();
+        }
         plan
     }
+}
+
+/// Drift counts only in a plan that just refreshes, which lists no resource changes.
+fn has_effect(plan: &Value) -> bool {
+    let acts = |change: &Value| change["actions"] != json!(["no-op"]) || !change["importing"].is_null();
+    let mut resources = plan["resource_changes"].as_array().into_iter().flatten();
+    resources.any(|entry| acts(&entry["change"]) || !entry["previous_address"].is_null())
+        || plan["output_changes"].as_object().into_iter().flatten().any(|(_, change)| acts(change))
+        || !plan["action_invocations"][0].is_null()
+        || (plan["resource_changes"][0].is_null() && !plan["resource_drift"][0].is_null())
 }
 
 struct Member<'a> {

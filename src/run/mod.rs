@@ -51,11 +51,13 @@ pub struct Handle {
 
 /// Starts a run on the current runtime. It installs no signal handler.
 pub fn start(options: Options, purpose: Purpose) -> Handle {
-    // Each local lock is an open file.
-    let limit = getrlimit(Resource::Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(2 * MAX_MEMBERS as u64);
-    if limit.current.is_some_and(|current| current < wanted) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+    // Each local lock is an open file. macOS may refuse more than 10,240, whatever its hard limit says.
+    for wanted in [10_240, 2 * MAX_MEMBERS as u64] {
+        let limit = getrlimit(Resource::Nofile);
+        let wanted = limit.maximum.unwrap_or(u64::MAX).min(wanted);
+        if limit.current.is_some_and(|current| current < wanted) {
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), ..limit });
+        }
     }
     let (commands, inbox) = mpsc::unbounded_channel();
     let (outlet, events) = Outlet::open();

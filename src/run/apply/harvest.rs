@@ -153,8 +153,9 @@ impl<'a> Remains<'a> {
     fn hold(&self, session: &Session, vault: &Vault, error: &anyhow::Error) -> Custody {
         let why =
             format!("its state was not written: {error:#}. Restore that file, or remove it to give its contents up");
+        let spared_the_untouched = self.is_log_whole() && !self.activity.succeeded;
         let mut custody = Custody::Safe;
-        for id in self.unit.planned.keys().filter(|id| !self.activity(**id).touched.is_empty() || !self.is_log_whole())
+        for id in self.unit.planned.keys().filter(|id| !self.activity(**id).touched.is_empty() || !spared_the_untouched)
         {
             vault.mark_unwritten(*id, &session.mask(&why), None);
             custody = Custody::Lost;

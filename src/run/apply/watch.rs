@@ -59,7 +59,8 @@ pub struct Watched {
 
 impl<'a> Watch<'a> {
     pub fn new(run: &'a Run, unit: &'a Unit, record: &'a JournalUnit, guarded: &'a BTreeSet<MemberId>) -> Self {
-        let mut pacing = Pacing::new(record.planned.values().map(|planned| planned.total()).sum());
+        let mut pacing =
+            Pacing::new(record.planned.values().map(|planned| planned.total()).sum(), unit.heavy_processes(run));
         // A waiting checkpoint would take one of the few places that the user allows.
         if run.parallelism(unit.recipe.keys().copied()).is_some_and(|limit| limit < ROOM_FOR_CHECKPOINTS) {
             pacing.give_up();
@@ -171,8 +172,8 @@ impl<'a> Watch<'a> {
         match self.seen.activity.overall(message) {
             Some(Message::Operation { address, action, phase, id: object }) => {
                 let Some(step) = activity::step(&action) else { return };
-                self.pacing.operation(step, phase, Instant::now());
-                let Some((id, own)) = self.locate(&address) else { return };
+                let Some((id, own)) = self.locate(&address) else { return self.pacing.waiting(Instant::now()) };
+                self.pacing.operation(&address, step, phase, Instant::now());
                 let member = &estate[id].name;
                 let activity = self.seen.activity.members.entry(id).or_default();
                 let (was_idle, had_failed) = (activity.touched.is_empty(), activity.failed);

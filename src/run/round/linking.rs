@@ -21,6 +21,8 @@ pub struct Linking<'a> {
     pub estate: Rc<Estate>,
     pub candidates: BTreeSet<MemberId>,
     pub deferred: BTreeMap<MemberId, Deferral>,
+    /// Deferred only for want of room, which another member may yet give up.
+    crowded_out: BTreeSet<MemberId>,
     /// Members that cannot be planned yet, each with the upstream whose plan failed.
     pub blocked: BTreeMap<MemberId, MemberId>,
     latest: BTreeMap<MemberId, Rc<Attempt>>,
@@ -53,6 +55,7 @@ impl<'a> Linking<'a> {
             moving: candidates.iter().copied().filter(is_new).collect(),
             sizes: run.selected.iter().map(|id| (*id, size(run, *id))).collect(),
             deferred: BTreeMap::new(),
+            crowded_out: BTreeSet::new(),
             blocked: BTreeMap::new(),
             latest: BTreeMap::new(),
             linked: BTreeSet::new(),
@@ -160,6 +163,9 @@ impl<'a> Linking<'a> {
         if self.run.options.mode == Mode::Destroy {
             return self.decide_destroy();
         }
+        for id in std::mem::take(&mut self.crowded_out) {
+            self.deferred.remove(&id);
+        }
         let (mut roles, mut held, mut budget) = (Recipe::new(), BTreeSet::new(), self.budget.clone());
         for &id in &self.run.selected {
             if !self.candidates.contains(&id)
@@ -171,7 +177,10 @@ impl<'a> Linking<'a> {
             }
             self.candidates.insert(id);
             let waiting = self.ancestors(id).filter(|ancestor| self.deferred.contains_key(ancestor)).last();
-            if let Some(upstream) = waiting {
+            if let Some(upstream) = waiting.filter(|_| !self.deferred.contains_key(&id)) {
+                if self.crowded_out.contains(&upstream) {
+                    self.crowded_out.insert(id);
+                }
                 self.defer(id, Deferral::firm(format!("its upstream {} is deferred", self.estate[upstream].name)));
             }
             let broken = self.ancestors(id).find(|ancestor| held.contains(ancestor));
@@ -261,7 +270,7 @@ impl<'a> Linking<'a> {
     }
 
     /// Cuts a large linked group into rounds, between waves.
-    fn overspent(&self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<Deferral> {
+    fn overspent(&mut self, id: MemberId, role: &Role, budget: &mut Budget) -> Option<Deferral> {
         let joined = || role.waits_for.union(&role.deletes_before);
         joined().next()?;
         let wave = self.estate.relations[id].wave;
@@ -288,6 +297,7 @@ impl<'a> Linking<'a> {
                 return Some(Deferral::advised("linking it too would make this round slower than two".into()));
             }
             if (is_destroy || self.needs_upstreams(id)) && !budget.houses(processes(awaited)) && !is_let_in {
+                self.crowded_out.insert(id);
                 return Some(Deferral::advised("linking it too would run too many large providers at once".into()));
             }
         }

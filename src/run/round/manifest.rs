@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     io::Read,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use serde::{Deserialize, Serialize};
@@ -60,7 +60,7 @@ fn hash_file(path: &Path) -> Option<String> {
     Some(hex::encode(hash.finalize()))
 }
 
-fn sources(estate: &Estate, id: MemberId) -> Ingredients {
+fn sources(estate: &Estate, id: MemberId, scripts: &BTreeSet<PathBuf>) -> Ingredients {
     let member = &estate[id];
     let label = |path: &Path| match path.starts_with(&estate.dir) || !member.files.paths.contains(path) {
         true => format!("{FILE} {}", estate.relative(path).display()),
@@ -76,10 +76,9 @@ fn sources(estate: &Estate, id: MemberId) -> Ingredients {
     for path in &member.files.paths {
         hash_file(path).into_iter().for_each(|value| add(label(path), value));
     }
-    for path in scripts(member, &estate.dir) {
-        hash_file(&path)
-            .into_iter()
-            .for_each(|value| add(format!("{SCRIPT} {}", estate.relative(&path).display()), value));
+    for path in scripts {
+        let label = format!("{SCRIPT} {}", estate.relative(path).display());
+        hash_file(path).into_iter().for_each(|value| add(label.clone(), value));
     }
     hash_file(&member.dir.join(LOCK_FILE)).into_iter().for_each(|value| add("its dependency lock".into(), value));
     for (name, assigned) in &member.variables.values {
@@ -128,8 +127,9 @@ pub fn remember_settled(run: &Run) {
 impl Manifest {
     /// Of the files as `estate` has them and the states as they were last pulled.
     pub fn take(run: &Run, estate: &Estate) -> Self {
+        let scripts = scripts(estate, &run.selected);
         let ingredients = |id: MemberId| {
-            let mut found = if run.selected.contains(&id) { sources(estate, id) } else { Ingredients::new() };
+            let mut found = scripts.get(&id).map(|own| sources(estate, id, own)).unwrap_or_default();
             found.insert(STATE.into(), run.vault.content_hash(id));
             let packages = run.providers.packages();
             let packages = packages.get(&id).into_iter().flat_map(|own| own.values());
@@ -193,8 +193,10 @@ impl Manifest {
 
     /// Whether a member's files or variables differ in `now`, as when an upstream's apply wrote one.
     pub fn has_other_sources(&self, now: &Self, member: &MemberName) -> bool {
+        // No plan looks inside a script.
+        let counts = |what: &str| what != STATE && !what.starts_with(SCRIPT);
         let [old, new] = [self, now]
-            .map(|manifest| manifest.members.get(member).into_iter().flatten().filter(|(what, _)| *what != STATE));
+            .map(|manifest| manifest.members.get(member).into_iter().flatten().filter(|(what, _)| counts(what)));
         old.ne(new)
     }
 

@@ -1,12 +1,15 @@
 //! The files that a member's provisioners would run or upload, as far as their text names them.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet, HashSet},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
-use crate::{estate::Member, paths::clean};
+use crate::{
+    estate::{Estate, Member, MemberId},
+    paths::clean,
+};
 
 /// A command names its logs and results too, so of its words only these and executables count.
 const PROGRAM_ENDINGS: [&str; 12] = ["sh", "bash", "py", "rb", "js", "mjs", "ts", "pl", "ps1", "sql", "yml", "yaml"];
@@ -16,8 +19,22 @@ fn is_program(path: &Path) -> bool {
         || path.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0)
 }
 
-/// Those that exist inside `estate`.
-pub fn scripts(member: &Member, estate: &Path) -> BTreeSet<PathBuf> {
+/// Those inside the estate that git does not ignore, since another checkout would lack the others.
+pub fn scripts(estate: &Estate, members: &BTreeSet<MemberId>) -> BTreeMap<MemberId, BTreeSet<PathBuf>> {
+    let mut found: BTreeMap<_, _> = members.iter().map(|id| (*id, named(&estate[*id], &estate.dir))).collect();
+    let on_the_way: HashSet<PathBuf> =
+        found.values().flatten().flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
+    if !on_the_way.is_empty() {
+        let mut walk = ignore::WalkBuilder::new(&estate.dir);
+        walk.hidden(false).ignore(false).git_global(false).git_exclude(false).follow_links(true);
+        let walk = walk.filter_entry(move |entry| on_the_way.contains(entry.path())).build();
+        let kept: HashSet<_> = walk.flatten().map(ignore::DirEntry::into_path).collect();
+        found.values_mut().for_each(|own| own.retain(|path| kept.contains(path)));
+    }
+    found
+}
+
+fn named(member: &Member, estate: &Path) -> BTreeSet<PathBuf> {
     let mut found = BTreeSet::new();
     for node in &member.tree.nodes {
         let provisioners = node.module.blocks().flat_map(|block| block.blocks());

@@ -104,10 +104,14 @@ impl Unit {
         self.dir.join("plan")
     }
 
+    pub fn heavy_processes(&self, run: &Run) -> usize {
+        run.providers.heavy(self.recipe.keys().copied()).len()
+    }
+
     /// Waits until there is memory for its providers.
     pub async fn take_room<'r>(&self, run: &'r Run) -> Option<SemaphorePermit<'r>> {
-        let processes = run.providers.heavy(self.recipe.keys().copied()).len();
-        // A limit on operations is a limit for the whole run.
+        let processes = self.heavy_processes(run);
+        // What was split for memory alone takes turns, so that a limit on operations still holds for all.
         let is_limited = processes > 0 && run.parallelism(self.recipe.keys().copied()).is_some();
         run.providers.room_for(if is_limited { MAX_HEAVY_PROCESSES } else { processes }).await
     }
@@ -209,9 +213,11 @@ impl Unit {
     pub async fn plan(&self, run: &Run) -> anyhow::Result<BTreeMap<MemberId, Findings>> {
         let _room = self.take_room(run).await;
         let (mut reader, types) = (PlanReader::new(self, run), self.types(run));
+        // A destroy configures each provider twice, and a relay cannot tell when the first is done with.
+        let is_crowded = run.options.mode == Mode::Destroy && self.heavy_processes(run) > MAX_HEAVY_PROCESSES / 2;
         let (failed, relays) = tokio::join!(
             self.init(run, |line| reader.read(line, Verbosity::Errors)),
-            Relays::prepare(&self.launches, &run.setting.env, &types),
+            Relays::prepare(if is_crowded { &[] } else { &self.launches }, &run.setting.env, &types),
         );
         if let Some(failed) = failed? {
             return Ok(reader.conclude(&failed));

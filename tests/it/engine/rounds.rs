@@ -231,3 +231,23 @@ fn a_script_that_is_edited_after_review_is_not_run() {
         estate.tfcompose(&["apply", ".plan"]).exits(0);
     }
 }
+
+#[test]
+fn a_file_that_a_provisioner_makes_neither_repeats_it_nor_changes_the_digest() {
+    let estate = pair(
+        r#"resource "terraform_data" "r" {
+             triggers_replace = [timestamp(), UP]
+             provisioner "local-exec" { command = "date +%N > made.yml; date +%N > kept.yml; echo ran >> runs" }
+           }"#,
+    );
+    estate.apply_with(&[]);
+    assert_eq!(estate.read("app/runs"), "ran\n");
+    estate.write(".git/HEAD", "");
+    estate.write(".gitignore", "made.yml");
+    let digest = || estate.tfcompose(&["plan", "--json"]).exits(0).json()["digest"].clone();
+    let before = digest();
+    std::fs::remove_file(estate.root.join("app/made.yml")).unwrap();
+    assert_eq!(digest(), before);
+    estate.write("app/kept.yml", "edited");
+    assert_ne!(digest(), before);
+}

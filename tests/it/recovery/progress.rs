@@ -36,7 +36,8 @@ fn a_composed_root_is_stored_while_another_apply_goes_on() {
 #[test]
 fn a_checkpoint_is_answered_after_the_run_is_killed() {
     for binary in BINARIES {
-        let estate = Estate::new(&[("done/main.tf", FIRST), ("app/main.tf", &format!("{FIRST}{GATE}"))]);
+        let mut estate = Estate::new(&[("done/main.tf", FIRST), ("app/main.tf", &format!("{FIRST}{GATE}"))]);
+        estate.env.insert("TF_HTTP_RETRY_MAX".into(), "0".into());
         let mut child = estate.apply_up_to_the_gate(binary, &[]);
         child.kill().unwrap();
         child.wait().unwrap();
@@ -44,4 +45,19 @@ fn a_checkpoint_is_answered_after_the_run_is_killed() {
         estate.tfcompose(&["recover"]).exits(0);
         estate.tfcompose(&["plan", "--binary", binary, "--detailed-exitcode"]).exits(0);
     }
+}
+
+#[test]
+fn a_failure_that_sends_no_event_does_not_leave_the_apply_waiting() {
+    let checked = r#"resource "terraform_data" "checked" {
+      lifecycle {
+        precondition {
+          condition     = terraform_data.first.id == ""
+          error_message = "It is never so."
+        }
+      }
+    }"#;
+    let estate = Estate::new(&[("done/main.tf", FIRST), ("app/main.tf", &format!("{FIRST}{checked}"))]);
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(1).says("It is never so.");
+    assert!(is_stored(&estate, "done") && is_stored(&estate, "app"));
 }
