@@ -2,12 +2,16 @@
 //!
 //! Decoding what is shown costs nothing for each secret, and finds one inside a larger encoded value.
 
-use std::{ops::Range, sync::LazyLock};
+use std::{io::Read, ops::Range, sync::LazyLock};
 
+use flate2::read::GzDecoder;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
 
 use super::text;
+
+/// What unpacks to more is hidden unread.
+const MAX_INFLATED: usize = 4 << 20;
 
 /// A text with some of its parts replaced.
 pub(super) struct Reading {
@@ -85,6 +89,11 @@ pub(super) fn find_in_base64(
         // A path or a word before the encoded part shifts where its groups of four begin.
         for skipped in 0..4 {
             decode(run.iter().filter_map(|&byte| sextet(byte)).skip(skipped), &mut decoded);
+            // As `base64gzip` and cloud-init make. No part of it can be told from the rest.
+            if inflated(&decoded).is_some_and(|plain| plain.len() == MAX_INFLATED || !find(&plain).is_empty()) {
+                let padding = text.as_bytes()[start + run.len()..].iter().take_while(|&&byte| byte == b'=').count();
+                found.push(start..start + run.trim_ascii_end().len() + padding);
+            }
             for hit in find(&decoded) {
                 if places.is_empty() {
                     places.extend((start..).zip(run).filter(|(_, byte)| sextet(**byte).is_some()).map(|(at, _)| at));
@@ -96,6 +105,13 @@ pub(super) fn find_in_base64(
         }
     }
     found
+}
+
+/// As much as can be read, if it is gzip.
+fn inflated(bytes: &[u8]) -> Option<Vec<u8>> {
+    let mut plain = bytes.starts_with(&[0x1f, 0x8b]).then(Vec::new)?;
+    let _ = GzDecoder::new(bytes).take(MAX_INFLATED as u64).read_to_end(&mut plain);
+    Some(plain)
 }
 
 fn sextet(byte: u8) -> Option<u8> {

@@ -349,6 +349,18 @@ mod tests {
     }
 
     #[test]
+    fn hides_a_compressed_value_that_holds_a_secret() {
+        let packed = |text: &str| {
+            let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+            std::io::Write::write_all(&mut packer, text.repeat(20).as_bytes()).unwrap();
+            format!("user_data: {}.", BASE64_STANDARD.encode(packer.finish().unwrap()))
+        };
+        let secrets = knowing(json!("hunter22"));
+        assert_eq!(secrets.mask(&packed("password=hunter22\n")), "user_data: (sensitive).");
+        assert_eq!(secrets.mask(&packed("echo hello\n")), packed("echo hello\n"));
+    }
+
+    #[test]
     fn hides_every_bit_of_a_secret_inside_a_larger_base64_value() {
         let secrets = knowing(json!(["hunter22", "HUNTER##"]));
         for (path, before, after) in (0..64).map(|n| (&"/a/b"[..n % 4], &"user:"[..n / 4 % 4], &"@host"[..n / 16])) {
