@@ -124,6 +124,7 @@ fn may_be_given_a_path(member: &Member, package: &Package) -> bool {
             && !value.starts_with(['/', '{', '~'])
     });
     in_environment
+        || (package.source.kind().starts_with("aws") && gets_credentials_from(&member.dir, member.env()))
         || member.tree.nodes.iter().enumerate().any(|(id, node)| {
             let requirements = requirements(&member.tree, id, member.backend.flavor);
             let is_served = |name: &str| requirements.get(name).is_some_and(|wanted| wanted.source == package.source);
@@ -133,6 +134,18 @@ fn may_be_given_a_path(member: &Member, package: &Package) -> bool {
             }
             found
         })
+}
+
+/// Whether an AWS profile runs a program that is in this directory, or gives one a file that is.
+fn gets_credentials_from(dir: &Path, env: &Env) -> bool {
+    let home = Path::new(env.get("HOME").map_or("", String::as_str));
+    let files = [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")]
+        .map(|(variable, usual)| env.get(variable).map_or_else(|| home.join(usual), PathBuf::from));
+    files.iter().flat_map(fs::read_to_string).any(|profiles| {
+        let commands = profiles.lines().filter_map(|line| line.trim_start().strip_prefix("credential_process"));
+        let mut words = commands.flat_map(|command| command.split([' ', '\t', '=', '"', '\'']));
+        words.any(|word| !word.starts_with('/') && dir.join(word).is_file())
+    })
 }
 
 fn is_path_name(name: &str) -> bool {
@@ -148,5 +161,22 @@ fn names_a_path(name: &str, value: &Expr) -> bool {
         Kind::Tuple(items) => items.iter().any(|item| names_a_path(name, item)),
         Kind::Object(entries) => entries.iter().any(|(key, value)| names_a_path(key.as_literal().unwrap_or(""), value)),
         _ => is_path_name(name) && !value.as_literal().is_some_and(|path| path.starts_with(['/', '~'])),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_credential_process_ties_a_provider_only_to_a_directory_that_it_names() {
+        let (home, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let env = Env::from([("HOME".into(), home.path().to_str().unwrap().into())]);
+        fs::write(root.path().join("login.sh"), "").unwrap();
+        for (command, is_tied) in [("./login.sh prod", true), ("sh 'login.sh'", true), ("/bin/sh -c vault", false)] {
+            private::write(&home.path().join(".aws/config"), format!("[default]\ncredential_process = {command}\r\n"))
+                .unwrap();
+            assert_eq!(gets_credentials_from(root.path(), &env), is_tied, "{command}");
+        }
     }
 }
