@@ -27,6 +27,9 @@ fn steers_the_binary(name: &str) -> bool {
         || prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// The exit status of a binary that panicked.
+const BINARY_PANIC: i32 = 11;
+
 pub struct Invocation(Command);
 
 pub struct Finished {
@@ -76,7 +79,7 @@ impl Invocation {
         let child = self.spawn()?;
         let group = Group(pid(&child));
         let output = child.wait_with_output().await?;
-        group.spare();
+        group.spare_unless_crashed(output.status);
         let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
         Ok(Finished { status: output.status, stdout: output.stdout.into(), stderr })
     }
@@ -106,7 +109,7 @@ impl Invocation {
             () = outlived => {}
         }
         let status = child.wait().await?;
-        group.spare();
+        group.spare_unless_crashed(status);
         Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
     }
 
@@ -151,8 +154,9 @@ fn pid(child: &Child) -> Option<Pid> {
 struct Group(Option<Pid>);
 
 impl Group {
-    fn spare(mut self) {
-        self.0 = None;
+    /// A hook may leave a tunnel running on purpose. A binary that crashed leaves its providers.
+    fn spare_unless_crashed(mut self, status: ExitStatus) {
+        self.0.take_if(|_| status.code().is_some_and(|code| code != BINARY_PANIC));
     }
 }
 

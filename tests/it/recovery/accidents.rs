@@ -229,6 +229,7 @@ fn members_fall_back_to_running_alone_in_order_when_a_linked_plan_crashes() {
     let report = estate.json("report.json");
     assert!(report["members"][0]["alone"].is_string() && report["members"][1]["round"] == 2, "{report}");
     estate.tfcompose(&["plan", "--var", "v=2", "--detailed-exitcode"]).exits(0);
+    wait_until("its providers to end", || processes_in(&estate.root) == 0);
 }
 
 #[test]
