@@ -99,11 +99,8 @@ pub async fn serve(mut current: watch::Receiver<Option<Rc<Run>>>, mut requests: 
 /// A plan takes no lock, but whoever holds one may be about to make it stale.
 pub async fn show_held_locks(run: &Run) -> Result<(), Failure> {
     let estate = run.estate();
-    let visible = run.selected.iter().copied().filter(|id| !run.vault.needs_probe(*id));
-    for (id, lock) in vault::each(visible, async |id| (id, run.vault.look(id, &estate[id].dir).await)).await {
-        if matches!(lock, LockView::Held(_)) {
-            run.session.emit(Event::Lock { member: estate[id].name.clone(), lock });
-        }
+    for (id, held) in run.vault.held(&estate, run.selected.iter().copied()).await {
+        run.session.emit(Event::Lock { member: estate[id].name.clone(), lock: LockView::Held(held) });
     }
     Ok(())
 }

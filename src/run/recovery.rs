@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Failure, LockView, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
+    Failure, MemberOutcome, NoticeKind, Outcome, Report, StateFate, Unfinished,
     apply::{
         activity::{self, Activity, EVENTS, Tail},
         harvest::{self, Harvests, Remains, Witness},
@@ -227,11 +227,8 @@ pub fn refuse_stranded(session: &Session, estate: &Estate) -> Result<(), Failure
 
 /// Fails for a lock of a run that left no journal here, since nothing shows that its states were written.
 pub async fn refuse_unknown_runs(session: &Session, estate: &Estate, vault: &Vault) -> Result<(), Failure> {
-    let visible = estate.ids().filter(|id| !vault.needs_probe(*id));
-    for (id, lock) in vault::each(visible, async |id| (id, vault.look(id, &estate[id].dir).await)).await {
-        if let LockView::Held(held) = lock
-            && let Some((run, _)) = run_and_pid(&held.holder.record).filter(|_| !held.alive_here)
-        {
+    for (id, held) in vault.held(estate, estate.ids()).await {
+        if let Some((run, _)) = run_and_pid(&held.holder.record).filter(|_| !held.alive_here) {
             let (member, who) = (&estate[id].name, &held.holder.record.who);
             let message = format!("it is locked by run {run} of {who}, which this checkout has no record of");
             let hint = format!(

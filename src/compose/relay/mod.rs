@@ -38,7 +38,6 @@ use crate::{
 };
 
 /// The providers of one composed root that are worth relaying, and can be.
-#[derive(Default)]
 pub struct Relays(Vec<Arc<Relay>>);
 
 struct Relay {

@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{CHECK_ACCESS, Hold, Vault, each};
 use crate::{
     backend::{Holder, Keeper, LockError, Locking},
-    estate::MemberId,
+    estate::{Estate, MemberId},
     name::MemberName,
     plan::text::one_line,
     run::{
@@ -191,6 +191,20 @@ impl Vault {
     /// Whether looking at the lock means taking it for a moment.
     pub fn needs_probe(&self, id: MemberId) -> bool {
         self.backend(id).is_ok_and(|backend| backend.locking() == Locking::Probed)
+    }
+
+    /// The locks that others hold, as far as that can be seen without taking one.
+    pub async fn held(
+        &self,
+        estate: &Estate,
+        members: impl Iterator<Item = MemberId>,
+    ) -> Vec<(MemberId, Box<HeldLock>)> {
+        let visible = members.filter(|id| !self.needs_probe(*id));
+        let looked = each(visible, async |id| match self.look(id, &estate[id].dir).await {
+            LockView::Held(held) => Some((id, held)),
+            _ => None,
+        });
+        looked.await.into_iter().flatten().collect()
     }
 
     /// `dir` is the member's, where a stock binary that holds the lock would be running.
