@@ -1,6 +1,7 @@
 """Install conda-forge packages into a prefix: install-tools.py PREFIX SPEC..."""
 
 import asyncio
+import os
 import sys
 
 from rattler import VirtualPackage, install, solve
@@ -12,3 +13,5 @@ async def main(prefix: str, specs: list[str]) -> None:
 
 
 asyncio.run(main(sys.argv[1], sys.argv[2:]))
+# A thread of rattler's may still call into Python, which aborts if it is shutting down by then.
+os._exit(0)
