@@ -25,7 +25,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use self::location::{locate, locating_settings};
+pub use self::{
+    location::{locate, locating_settings},
+    net::upload_time,
+};
 use crate::tool::{Env, Flavor};
 
 /// A backend as a member, or a `terraform_remote_state` block, configures it.

@@ -91,6 +91,18 @@ impl Run {
         self.session.notice(NoticeKind::Info, one_line(&text));
     }
 
+    /// The dashboard says this in its approval.
+    pub fn mention_missing_locks(&self, members: impl Iterator<Item = MemberId>) {
+        let unguarded: Vec<_> = members.filter(|id| self.vault.has_no_lock(*id)).collect();
+        let Some(&first) = unguarded.first() else { return };
+        let more = if unguarded.len() > 1 { format!(" and {} more", unguarded.len() - 1) } else { String::new() };
+        let text = format!(
+            "no lock is configured for {}{more}, so nothing keeps another run out; see `tfcompose locks`",
+            self.estate()[first].name
+        );
+        self.session.notice(NoticeKind::Info, one_line(&text));
+    }
+
     /// What is allowed, and is often a slip that nothing else in the member's plan would show.
     pub fn cautions(&self, id: MemberId) -> Vec<Remark> {
         let (member, mut remarks) = (&self.estate()[id], Vec::new());

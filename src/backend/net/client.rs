@@ -21,6 +21,11 @@ const SLOWEST_UPLOAD_BYTES_PER_SECOND: u64 = 50_000;
 const RETRY_WINDOW: Duration = Duration::from_secs(45);
 const NEVER_PROXIED: &str = "localhost,127.0.0.0/8,::1,169.254.0.0/16,metadata.google.internal";
 
+/// On the slowest line that still counts as working.
+pub fn upload_time(bytes: usize) -> Duration {
+    Duration::from_secs(bytes as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND)
+}
+
 #[derive(Clone, Hash)]
 pub struct Transport {
     pub tls: Tls,
@@ -146,7 +151,7 @@ impl Client {
 
     async fn exchange(&self, connections: &reqwest::Client, request: http::Request<Bytes>) -> anyhow::Result<Response> {
         let url = request.uri().to_string();
-        let upload = Duration::from_secs(request.body().len() as u64 / SLOWEST_UPLOAD_BYTES_PER_SECOND);
+        let upload = upload_time(request.body().len());
         let silent = || format!("no answer for {} s", self.silence_limit.as_secs());
         let request = reqwest::Request::try_from(request).map_err(reqwest::Error::without_url)?;
         let sent = timeout(self.silence_limit + upload, connections.execute(request)).await;

@@ -15,7 +15,7 @@ use std::{
 use sha2::{Digest, Sha256};
 
 pub use self::{
-    client::{Anonymous, Authorize, Client, Transport},
+    client::{Anonymous, Authorize, Client, Transport, upload_time},
     credentials::{Credentials, Expiring, Source, Surroundings},
     message::{MaybeDelivered, Request, Response, base64, escape, escape_path},
     tls::{Pem, Tls, Verify},

@@ -47,6 +47,9 @@ impl Course<'_> {
         if !round.has_errors() && !is_restored {
             round.check_addresses(run)?;
         }
+        if is_first && !self.is_review() {
+            run.mention_missing_locks(round.applying());
+        }
         let plan = Arc::new(round.review(run, digest.clone()));
         for (member, (&id, entry)) in plan.members.iter().zip(&round.entries) {
             let is_settled = !entry.changes && entry.deferred.is_none() && !member.failed();

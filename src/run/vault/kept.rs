@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use super::{Custody, Insistence, LockFailure, Slot, Vault, writing::Pending};
+use super::{
+    Custody, Insistence, LockFailure, Slot, Vault,
+    writing::{Pending, fair_time},
+};
 use crate::{
     backend::{Location, LockRecord},
     compose::State,
@@ -74,7 +77,10 @@ impl Vault {
         let on_disk =
             private::write_durably(&bare, &write.bytes).and_then(|()| private::write_durably(&record, document(&kept)));
         if let Ok(backend) = self.backend(write.id) {
-            match backend.keep(document(&kept).into()).await {
+            // Without a copy on disk, this one is worth any wait.
+            let patience = if on_disk.is_ok() { fair_time(&write.bytes) } else { Duration::MAX };
+            let shared = tokio::time::timeout(patience, backend.keep(document(&kept).into())).await;
+            match shared.map_err(anyhow::Error::from).flatten() {
                 Ok(is_shared) => kept.is_shared = is_shared,
                 Err(error) => {
                     tracing::warn!("{}: cannot keep a copy beside its state: {}", slot.name, self.session.mask(error))

@@ -25,6 +25,8 @@ use crate::{
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const UNLOCK_ATTEMPTS: u32 = 4;
+/// No attempt starts later, since a silent backend makes each one last a minute.
+const UNLOCK_WINDOW: Duration = Duration::from_secs(20);
 
 pub enum LockFailure {
     Held(MemberName, Box<Holder>),
@@ -54,12 +56,12 @@ impl Vault {
         self.slot(id).hold.get() == Hold::Yes
     }
 
+    pub fn has_no_lock(&self, id: MemberId) -> bool {
+        self.backend(id).is_ok_and(|backend| backend.locking() == Locking::None)
+    }
+
     pub(super) fn show_lock(&self, id: MemberId, lock: LockView) {
-        let lock = if self.backend(id).is_ok_and(|backend| backend.locking() == Locking::None) {
-            LockView::NotConfigured
-        } else {
-            lock
-        };
+        let lock = if self.has_no_lock(id) { LockView::NotConfigured } else { lock };
         self.session.emit(Event::Lock { member: self.slot(id).name.clone(), lock });
     }
 
@@ -152,10 +154,13 @@ impl Vault {
         let (slot, Ok(backend)) = (self.slot(id), self.backend(id)) else { return };
         slot.current.set(false);
         slot.hold.set(Hold::Maybe);
+        let start = Instant::now();
         for attempt in 1.. {
             match backend.unlock().await {
                 Ok(()) => break,
-                Err(_) if attempt < UNLOCK_ATTEMPTS => tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt)).await,
+                Err(_) if attempt < UNLOCK_ATTEMPTS && start.elapsed() < UNLOCK_WINDOW => {
+                    tokio::time::sleep(FIRST_PAUSE * 2_u32.pow(attempt)).await
+                }
                 Err(error) => {
                     return self
                         .session

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{Vault, content_hash, each};
 use crate::{
-    backend::WriteError,
+    backend::{self, WriteError},
     compose::State,
     estate::MemberId,
     run::{StateFate, StateView},
@@ -19,6 +19,11 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+
+/// How long a write may take even when the time for retries is over: a short limit must not fail a slow, sound backend.
+pub(super) fn fair_time(bytes: &[u8]) -> Duration {
+    Duration::from_secs(10) + backend::upload_time(bytes.len())
+}
 
 #[derive(Clone, Copy)]
 pub enum Insistence {
@@ -59,10 +64,18 @@ impl Vault {
             tracing::warn!("{error:#}");
         }
         pending.sort_by_key(|write| self.slot(write.id).wave);
-        let (start, mut failed) = (Instant::now(), Vec::new());
-        for wave in pending.chunk_by(|one, other| self.slot(one.id).wave == self.slot(other.id).wave) {
-            let attempts = each(wave, async |write| self.attempt(write).await.err().map(|error| (write, error))).await;
-            failed.extend(attempts.into_iter().flatten());
+        let (start, mut failed, mut rest) = (Instant::now(), Vec::new(), &pending[..]);
+        let try_first = async |write| match insistence {
+            // Cut short, a snapshot could land after the final state.
+            Insistence::Once => self.attempt(write).await,
+            Insistence::For(patience) => self.attempt_within(write, patience.saturating_sub(start.elapsed())).await,
+        };
+        while let Some(next) = rest.first().map(|write| self.slot(write.id).wave) {
+            // After a failure the order is broken anyway, and a silent backend would hold up each wave in turn.
+            let due = rest.partition_point(|write| self.slot(write.id).wave == next || !failed.is_empty());
+            let attempts = each(&rest[..due], async |write| try_first(write).await.err().map(|error| (write, error)));
+            failed.extend(attempts.await.into_iter().flatten());
+            rest = &rest[due..];
         }
         let Insistence::For(patience) = insistence else { return Custody::Safe };
         let retries = failed.into_iter().map(|(write, error)| self.insist(write, error, start, patience));
@@ -124,6 +137,20 @@ impl Vault {
         Ok(())
     }
 
+    /// Stops waiting for an answer once the time is up, or the operator forces it.
+    async fn attempt_within(&self, write: &Pending, left: Duration) -> Result<(), WriteError> {
+        let start = Instant::now();
+        let given_up = futures::future::join(
+            tokio::time::sleep(fair_time(&write.bytes)),
+            self.session.control.force.run_until_cancelled(tokio::time::sleep(left)),
+        );
+        tokio::select! {
+            biased;
+            written = self.attempt(write) => written,
+            _ = given_up => Err(anyhow::anyhow!("its backend gave no answer for {} s", start.elapsed().as_secs()).into()),
+        }
+    }
+
     async fn insist(&self, write: &Pending, mut error: WriteError, start: Instant, patience: Duration) -> Custody {
         let (control, mut pause) = (&self.session.control, FIRST_PAUSE);
         let after = |wait: Duration| Timestamp::now().saturating_add(wait).unwrap_or(Timestamp::MAX);
@@ -142,7 +169,7 @@ impl Vault {
                 () = control.retry_writes.notified() => {}
                 () = control.force.cancelled() => break,
             }
-            match self.attempt(write).await {
+            match self.attempt_within(write, left - wait).await {
                 Ok(()) => return Custody::Safe,
                 Err(again) => error = again,
             }

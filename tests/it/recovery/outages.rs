@@ -102,6 +102,37 @@ fn an_unwritten_state_is_kept_under_its_lock_until_recover() {
 }
 
 #[test]
+fn a_silent_backend_is_not_waited_for_past_the_write_timeout() {
+    let is_frozen = Arc::new(AtomicBool::new(true));
+    let frozen = is_frozen.clone();
+    let relay = relay(&SEAWEEDFS.url(), move |asked| {
+        (frozen.load(Ordering::SeqCst) && writes_state(asked)).then(|| {
+            wait_until("the thaw", || !frozen.load(Ordering::SeqCst));
+            Fault::Refuse(503)
+        })
+    });
+    let outage = Outage { place: Place::s3().through(&relay), relay, is_down: is_frozen };
+    let estate = outage.with_a_kept_state();
+    assert_eq!(outage.relay.asked(writes_state).len(), 1);
+    let report = estate.json("report.json");
+    assert!(report["members"][0]["error"].as_str().unwrap().contains("its backend gave no answer"), "{report}");
+    assert_eq!(report["members"][1]["state"], "written");
+    estate.tfcompose(&["recover"]).exits(0);
+    assert_eq!(outage.stored_id(), id_that_app_saw(&estate));
+    estate.assert_nothing_is_left();
+}
+
+#[test]
+fn a_backend_without_a_lock_is_pointed_out_when_its_member_would_change() {
+    const WARNING: &str = "no lock is configured for app";
+    let place = Place::s3().without("use_lockfile");
+    let mut estate = Estate::new(&[("app/main.tf", &(place.block() + FIRST))]);
+    estate.env.extend(place.env.clone());
+    estate.tfcompose(&["apply", "--auto-approve"]).exits(0).says(WARNING);
+    assert!(!estate.tfcompose(&["plan"]).exits(0).stderr.contains(WARNING));
+}
+
+#[test]
 fn another_machine_takes_the_lock_over_and_writes_the_kept_state_first() {
     let outage = Outage::new();
     let (here, there) = (outage.with_a_kept_state(), outage.checkout());
