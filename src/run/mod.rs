@@ -22,6 +22,7 @@ mod settling;
 mod setup;
 mod stock;
 mod vault;
+mod work;
 
 use std::{
     path::{Path, PathBuf},
@@ -35,6 +36,7 @@ pub use overview::survey;
 pub use report::*;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{mpsc, oneshot};
+pub use work::{Flight, Work};
 
 use self::{home::Home, session::Outlet};
 use crate::estate::{MAX_MEMBERS, STACK_BYTES};

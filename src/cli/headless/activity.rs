@@ -6,10 +6,11 @@ use std::{
 };
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 
 use crate::{
     name::MemberName,
-    run::{Event, Progress, Stage, Status, Step},
+    run::{Event, Stage, Status, Work},
 };
 
 pub struct Activity {
@@ -18,24 +19,17 @@ pub struct Activity {
     /// Objects refreshed and objects stored, by member.
     refreshed: HashMap<MemberName, (usize, usize)>,
     /// The members with approved work in this round.
-    pub members: IndexMap<MemberName, Work>,
+    pub members: IndexMap<MemberName, Member>,
 }
 
 #[derive(Default)]
-pub struct Work {
-    pub done: usize,
-    pub total: usize,
-    pub in_flight: HashMap<(String, Step), Instant>,
+pub struct Member {
+    pub work: Work,
     pub status: Option<Status>,
 }
 
-impl Work {
-    /// Longest first.
-    pub fn operations(&self) -> Vec<(&str, Step, Duration)> {
-        let mut operations: Vec<_> = self.in_flight.iter().collect();
-        operations.sort_by_key(|&(_, started)| started);
-        operations.into_iter().map(|((address, step), started)| (address.as_str(), *step, started.elapsed())).collect()
-    }
+pub fn since(start: Timestamp) -> Duration {
+    Timestamp::now().duration_since(start).try_into().unwrap_or_default()
 }
 
 impl Activity {
@@ -47,13 +41,13 @@ impl Activity {
         self.since.elapsed()
     }
 
-    /// Done and total: refreshed objects while planning, steps afterwards.
+    /// Done and total: refreshed objects while planning, changes afterwards.
     pub fn progress(&self) -> (usize, usize) {
         let add = |sum: (usize, usize), part: (usize, usize)| (sum.0 + part.0, sum.1 + part.1);
         match self.stage {
             Stage::Plan => self.refreshed.values().copied().fold((0, 0), add),
             Stage::Apply | Stage::Stopping => {
-                self.members.values().map(|work| (work.done, work.total)).fold((0, 0), add)
+                self.members.values().map(|member| (member.work.done, member.work.total)).fold((0, 0), add)
             }
             _ => (0, 0),
         }
@@ -65,7 +59,7 @@ impl Activity {
             Event::Stage { stage, .. } => *stage == self.stage,
             Event::Status { member, status } => {
                 self.stage == Stage::Plan
-                    || self.members.get(member).is_some_and(|work| work.status.as_ref() == Some(status))
+                    || self.members.get(member).is_some_and(|member| member.status.as_ref() == Some(status))
             }
             _ => false,
         }
@@ -79,33 +73,26 @@ impl Activity {
             Event::Planned(plan) => {
                 self.refreshed.clear();
                 let approved = plan.members.iter().filter(|member| member.deferred.is_none());
-                let work = approved.map(|member| {
-                    let changes = member.slice.resources.iter().chain(&member.slice.invocations);
-                    let total = changes.map(|change| Step::of(change.action).len()).sum();
-                    (member.name.clone(), Work { total, ..Work::default() })
+                let members = approved.map(|planned| {
+                    let mut member = Member::default();
+                    member.work.expect(&planned.slice);
+                    (planned.name.clone(), member)
                 });
-                self.members = work.collect();
+                self.members = members.collect();
             }
             Event::Status { member, status } => {
-                let work = self.members.get_mut(member)?;
-                work.status = Some(status.clone());
-                if *status == Status::Applied {
-                    work.done = work.total;
-                }
-                // A failed member's other operations go on.
-                if !matches!(status, Status::Applying | Status::Failed) {
-                    work.in_flight.clear();
+                let member = self.members.get_mut(member)?;
+                member.status = Some(status.clone());
+                match status {
+                    Status::Applied => member.work.complete(),
+                    // A failed member's other operations go on.
+                    Status::Applying | Status::Failed => {}
+                    _ => member.work.halt(),
                 }
             }
             Event::Operation { member, address, step, progress } => {
-                let work = self.members.entry(member.clone()).or_default();
-                let operation = (address.clone(), *step);
-                if *progress == Progress::Started {
-                    work.in_flight.insert(operation, Instant::now());
-                    return None;
-                }
-                work.done = work.total.min(work.done + usize::from(*progress != Progress::Failed));
-                return work.in_flight.remove(&operation).map(|started| started.elapsed());
+                let work = &mut self.members.entry(member.clone()).or_default().work;
+                return work.track(address, *step, progress, Timestamp::now()).map(since);
             }
             _ => {}
         }

@@ -2,7 +2,10 @@
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::{activity::Activity, narration::doing};
+use super::{
+    activity::{Activity, Member, since},
+    narration::doing,
+};
 use crate::{cli::render::elapsed, plan::text::one_line, run::Status};
 
 const MOST_MEMBERS: usize = 12;
@@ -31,14 +34,13 @@ impl Bars {
         let at_work = activity
             .members
             .iter()
-            .filter(|(_, work)| work.status == Some(Status::Applying) || !work.in_flight.is_empty());
-        let members = at_work.take(MOST_MEMBERS).map(|(name, work)| {
-            let now = match work.operations().as_slice() {
-                [] => String::new(),
-                [(address, _, time)] => format!("{} {address}", elapsed(*time)),
-                [(address, _, time), more @ ..] => format!("{} {address} and {} more", elapsed(*time), more.len()),
-            };
-            (one_line(name), (work.done, work.total), now)
+            .filter(|(_, member)| member.status == Some(Status::Applying) || !member.work.is_idle());
+        let members = at_work.take(MOST_MEMBERS).map(|(name, Member { work, .. })| {
+            let now = work.oldest().map(|(flight, others)| {
+                let more = if others > 0 { format!(" and {others} more") } else { String::new() };
+                format!("{} {}{more}", elapsed(since(flight.since)), flight.address)
+            });
+            (one_line(name), (work.done, work.total), now.unwrap_or_default())
         });
         let overall = (doing(activity.stage).to_owned(), activity.progress(), elapsed(activity.in_stage()));
         let rows: Vec<_> = members.chain([overall]).collect();

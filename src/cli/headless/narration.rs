@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::activity::Activity;
+use super::activity::{Activity, since};
 use crate::{
     cli::{
         locks::holder,
@@ -12,7 +12,7 @@ use crate::{
         },
     },
     plan::text::{counted, one_line},
-    run::{Event, LockView, NoticeKind, Progress, Stage, StateView, Status, Verbs},
+    run::{Event, Flight, LockView, NoticeKind, Progress, Stage, StateView, Status, Verbs},
 };
 
 /// An operation is worth a reminder after this long.
@@ -92,10 +92,11 @@ pub fn narrate(event: &Event, took: Option<Duration>) -> Option<String> {
 
 /// What is taking long. Never empty, so that a pipeline sees that the run is alive.
 pub fn reminder(activity: &Activity) -> String {
-    let slow = activity.members.iter().flat_map(|(member, work)| {
-        work.operations().into_iter().filter(|&(_, _, time)| time >= SLOW).map(move |(address, step, time)| {
-            one_line(&format!("{member}: {address}: still {}, {}", step.verbs().ongoing, elapsed(time))) + "\n"
-        })
+    let flights = activity.members.iter().flat_map(|(name, member)| member.work.flights().map(move |one| (name, one)));
+    let mut slow: Vec<_> = flights.filter(|(_, flight)| since(flight.since) >= SLOW).collect();
+    slow.sort_by_key(|(_, flight)| flight.since);
+    let slow = slow.into_iter().map(|(member, Flight { since: start, address, step })| {
+        one_line(&format!("{member}: {address}: still {}, {}", step.verbs().ongoing, elapsed(since(start)))) + "\n"
     });
     let progress = match activity.progress() {
         (_, 0) => String::new(),

@@ -65,7 +65,7 @@ fn pinned(scene: &Scene, scope: Scope, width: usize, room: usize) -> Vec<Styled>
     let errors = errors.map(|(name, error)| styled(format!("✗ {name}: {}", error.summary), ALARM));
     let mut lines: Vec<Styled> = errors.take(room / 2).collect();
     let mut flights: Vec<_> =
-        members.flat_map(|(at, member)| member.flights().map(move |flight| (at, flight))).collect();
+        members.flat_map(|(at, member)| member.work.flights().map(move |flight| (at, flight))).collect();
     flights.sort_unstable_by_key(|(member, flight)| (flight.since, *member, flight.address));
     let room = room - lines.len();
     let shown = if flights.len() > room { room.saturating_sub(1) } else { room };

@@ -1,16 +1,13 @@
 //! One member, through planning, review and apply.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::{Change, Log, is_error};
 use crate::{
     plan::{Counts, Deferral, Diagnostic, MemberPlan, Mode},
-    run::{HeldLock, LockView, MemberInfo, MemberOutcome, Progress, StateView, Status, Step, StoredView},
+    run::{HeldLock, LockView, MemberInfo, MemberOutcome, Progress, StateView, Status, Step, StoredView, Work},
 };
 
 /// The one word that sums a member up.
@@ -37,14 +34,6 @@ pub struct Applied {
     pub stored: Arc<StoredView>,
 }
 
-/// A step that has begun and not ended.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Flight<'a> {
-    pub since: Timestamp,
-    pub address: &'a str,
-    pub step: Step,
-}
-
 pub struct Member {
     pub info: MemberInfo,
     pub upstreams: Vec<usize>,
@@ -58,13 +47,9 @@ pub struct Member {
     pub seen: bool,
     /// The run's failure names it.
     pub(super) blamed: bool,
-    pub done: usize,
-    pub total: usize,
-    /// `total` includes this round's changes.
+    pub work: Work,
+    /// `work` includes this round's changes.
     counted: bool,
-    /// Replacements, whose first step does not finish them.
-    two_steps: HashSet<String>,
-    in_flight: HashMap<String, (Step, Timestamp)>,
     /// When its first step began, and when the latest was heard of.
     pub active: Option<(Timestamp, Timestamp)>,
     /// From an apply.
@@ -89,11 +74,8 @@ impl Member {
             changing: false,
             seen: false,
             blamed: false,
-            done: 0,
-            total: 0,
+            work: Work::default(),
             counted: false,
-            two_steps: HashSet::new(),
-            in_flight: HashMap::new(),
             active: None,
             diagnostics: Vec::new(),
             log,
@@ -152,7 +134,7 @@ impl Member {
             Some(Status::Applying) => Standing::Applying,
             Some(Status::NotStarted { .. }) => Standing::NotStarted,
             _ if self.changing && !self.counted => Standing::Changing,
-            _ if !self.applied.is_empty() && (self.total > 0 || self.changing) => Standing::Applied,
+            _ if !self.applied.is_empty() && (self.work.total > 0 || self.changing) => Standing::Applied,
             _ if self.changing => Standing::Waiting,
             Some(Status::NoChanges) => Standing::Unchanged,
             _ if self.plan.is_some() => Standing::Unchanged,
@@ -161,14 +143,10 @@ impl Member {
         }
     }
 
-    pub fn flights(&self) -> impl Iterator<Item = Flight<'_>> {
-        self.in_flight.iter().map(|(address, &(step, since))| Flight { since, address, step })
-    }
-
     /// From its first step to its last, or to now while it is at work.
     pub fn span(&self, now: Timestamp) -> Option<(Timestamp, Timestamp)> {
         let (first, latest) = self.active?;
-        Some((first, if self.in_flight.is_empty() && self.status != Some(Status::Applying) { latest } else { now }))
+        Some((first, if self.work.is_idle() && self.status != Some(Status::Applying) { latest } else { now }))
     }
 
     pub(super) fn leave_round(&mut self) {
@@ -191,15 +169,12 @@ impl Member {
     pub(super) fn begin_apply(&mut self) {
         let Some(plan) = self.plan.as_ref().filter(|_| self.changing && !self.counted) else { return };
         self.counted = true;
-        self.total += plan.slice.resources.len() + plan.slice.invocations.len();
-        let replaced = plan.slice.resources.iter().filter(|change| Step::of(change.action).len() > 1);
-        self.two_steps = replaced.map(|change| change.address.clone()).collect();
+        self.work.expect(&plan.slice);
     }
 
     pub(super) fn set_status(&mut self, status: Status, now: Timestamp) {
         if status == Status::Applied {
-            self.done = self.total;
-            self.in_flight.clear();
+            self.work.complete();
             self.active.get_or_insert((now, now));
         }
         self.status = Some(status);
@@ -214,19 +189,11 @@ impl Member {
         now: Timestamp,
     ) -> Option<Timestamp> {
         self.active.get_or_insert((now, now)).1 = now;
-        match progress {
-            Progress::Started => {
-                self.in_flight.insert(address.to_owned(), (step, now));
-                return None;
-            }
-            Progress::Done { .. } if !self.two_steps.remove(address) => self.done = self.total.min(self.done + 1),
-            Progress::Done { .. } | Progress::Failed => {}
-        }
-        self.in_flight.remove(address).map(|(_, since)| since)
+        self.work.track(address, step, progress, now)
     }
 
     pub(super) fn halt(&mut self) {
-        self.in_flight.clear();
+        self.work.halt();
         self.status.take_if(|status| *status == Status::Planning);
     }
 

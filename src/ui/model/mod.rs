@@ -177,7 +177,7 @@ impl Run {
 
     /// Changes done, and changes approved.
     pub fn progress(&self) -> (usize, usize) {
-        self.members.iter().fold((0, 0), |(done, total), member| (done + member.done, total + member.total))
+        self.members.iter().fold((0, 0), |(done, total), member| (done + member.work.done, total + member.work.total))
     }
 
     pub fn take(&mut self, event: Event, now: Timestamp) {

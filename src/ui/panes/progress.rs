@@ -94,11 +94,11 @@ fn row(member: &Member, columns: &Columns, scene: &Scene) -> [Styled; 6] {
         _ => FOCUS,
     };
     let name = shorten(member.name(), columns.name - 2);
-    let has_work = member.total > 0 || standing == Standing::Applied;
+    let has_work = member.work.total > 0 || standing == Standing::Applied;
     [
         styled(name, if standing == Standing::Unchanged { FAINT } else { PLAIN }),
         signs::standing(standing, scene.now).both(),
-        if has_work { columns.progress(member.done, member.total, style) } else { Styled::default() },
+        if has_work { columns.progress(member.work.done, member.work.total, style) } else { Styled::default() },
         member.span(scene.now).map(|(from, to)| elapsed(from, to)).unwrap_or_default().into(),
         happening(member, columns.now, style, scene),
         lock_and_state(member, columns.state),
@@ -109,8 +109,8 @@ fn happening(member: &Member, width: usize, style: Style, scene: &Scene) -> Styl
     if let Some(error) = member.first_error() {
         return styled(&error.summary, DANGER);
     }
-    if let Some(oldest) = member.flights().min_by_key(|flight| (flight.since, flight.address)) {
-        let others = match member.flights().count() - 1 {
+    if let Some((oldest, others)) = member.work.oldest() {
+        let others = match others {
             0 => String::new(),
             more => format!("+{more}"),
         };
