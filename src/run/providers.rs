@@ -17,6 +17,9 @@ use crate::{
 /// Each takes 100 MB or more. Not scaled to the machine, since it decides who is deferred, and so the digest.
 pub const MAX_HEAVY_PROCESSES: usize = 32;
 
+/// What leaves room for as many again: another root's, the links that prove necessary, or a second set of the same.
+pub const SPARING_HEAVY_PROCESSES: usize = MAX_HEAVY_PROCESSES / 2;
+
 pub struct Providers {
     installer: Mutex<Installer>,
     packages: RefCell<BTreeMap<MemberId, Packages>>,

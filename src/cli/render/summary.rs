@@ -81,6 +81,9 @@ fn conclusion(report: &Report, estate: &Path, touched: bool) -> String {
         Outcome::Done if !touched && !report.releases.is_empty() => return String::new(),
         Outcome::Done if !touched => (BOLD, "Nothing to apply.".to_owned()),
         Outcome::Done if has_orphans => (BOLD, format!("Recovered. {IMPORT}")),
+        Outcome::Done if report.approvals.is_empty() && report.members.iter().any(|member| member.round.is_some()) => {
+            (BOLD, "Nothing to apply. What the refresh found is written.".to_owned())
+        }
         Outcome::Done if report.approvals.is_empty() => (GREEN, "Recovered: every state is written.".to_owned()),
         Outcome::Done => (GREEN, format!("Applied in {took}: {done}.")),
         Outcome::Declined => (BOLD, "Not approved. Nothing was applied.".to_owned()),

@@ -8,7 +8,11 @@ use std::collections::BTreeSet;
 
 use crate::{
     estate::Moment,
-    run::{hooks, prepare::Run, providers::MAX_HEAVY_PROCESSES},
+    run::{
+        hooks,
+        prepare::Run,
+        providers::{MAX_HEAVY_PROCESSES, SPARING_HEAVY_PROCESSES},
+    },
 };
 
 #[derive(Clone)]
@@ -66,6 +70,6 @@ impl Budget {
     }
 
     pub fn allows_guesses(&self) -> bool {
-        self.spent < self.for_guesses && self.processes.len() < MAX_HEAVY_PROCESSES / 2
+        self.spent < self.for_guesses && self.processes.len() < SPARING_HEAVY_PROCESSES
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     estate::MemberId,
     run::{
         prepare::{Run, cores},
-        providers::MAX_HEAVY_PROCESSES,
+        providers::SPARING_HEAVY_PROCESSES,
     },
 };
 
@@ -56,7 +56,7 @@ fn batches(run: &Run, groups: Vec<Group>) -> Vec<Vec<Group>> {
     let (mut batches, mut batch, mut processes) = (Vec::new(), Vec::new(), BTreeSet::new());
     for group in groups {
         let own = run.providers.heavy(group.1.keys().copied());
-        if !batch.is_empty() && processes.union(&own).count() > processes.len().max(MAX_HEAVY_PROCESSES / 2) {
+        if !batch.is_empty() && processes.union(&own).count() > processes.len().max(SPARING_HEAVY_PROCESSES) {
             batches.push(std::mem::take(&mut batch));
             processes.clear();
         }

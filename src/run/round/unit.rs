@@ -23,7 +23,13 @@ use crate::{
     hcl::Origin,
     plan::{self, Mode, Shape, Share, address},
     private,
-    run::{MemberAddress, prepare::Run, providers::MAX_HEAVY_PROCESSES, setup, stock::Stock},
+    run::{
+        MemberAddress,
+        prepare::Run,
+        providers::{MAX_HEAVY_PROCESSES, SPARING_HEAVY_PROCESSES},
+        setup,
+        stock::Stock,
+    },
     tool::{Finished, Invocation, RawDiagnostic},
 };
 
@@ -214,7 +220,7 @@ impl Unit {
         let _room = self.take_room(run).await;
         let (mut reader, types) = (PlanReader::new(self, run), self.types(run));
         // A destroy configures each provider twice, and a relay cannot tell when the first is done with.
-        let is_crowded = run.options.mode == Mode::Destroy && self.heavy_processes(run) > MAX_HEAVY_PROCESSES / 2;
+        let is_crowded = run.options.mode == Mode::Destroy && self.heavy_processes(run) > SPARING_HEAVY_PROCESSES;
         let (failed, relays) = tokio::join!(
             self.init(run, |line| reader.read(line, Verbosity::Errors)),
             Relays::prepare(if is_crowded { &[] } else { &self.launches }, &run.setting.env, &types),

@@ -99,7 +99,11 @@ fn a_blocked_pipe_does_not_hold_up_the_write() {
 fn a_running_apply_shows_as_a_lock_and_keeps_a_second_one_out() {
     let estate = gated();
     let child = apply_up_to_the_gate(&estate, &[]);
-    estate.tfcompose(&["apply", "--auto-approve"]).exits(1).says("already applying");
+    estate
+        .tfcompose(&["apply", "--auto-approve"])
+        .exits(1)
+        .says("already applying")
+        .says(&format!("pid {}", child.id()));
     let locks = estate.tfcompose(&["locks", "--json"]).exits(0).json();
     let lock = &member(&locks, "app")["lock"];
     assert!(["id", "who", "operation", "created"].iter().all(|key| lock[key].is_string()), "{lock}");

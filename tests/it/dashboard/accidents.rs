@@ -95,6 +95,8 @@ fn a_killed_run_is_offered_for_recovery() {
     let estate = two_members();
     apply_to_the_gate(&estate).signal(Signal::KILL).child.wait().unwrap();
     estate.write("go", "");
+    open(&estate, &["--read-only"]).wait_for("left states unwritten").press("y").quit(1);
+    assert!(instance(&estate, "app", "server").is_null());
     let mut pty = open(&estate, &[]);
     pty.wait_for("An earlier run did not finish").wait_for("y recover").press("y").wait_for("No changes.").quit(0);
     finished_without_the_dashboard(&estate);
