@@ -11,6 +11,13 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Way(pub String);
 
+/// What a `~` at the start of a path stands for.
+#[derive(Clone, Copy)]
+pub enum Tilde {
+    Home,
+    Plain,
+}
+
 impl Way {
     pub fn new(from: &Path, to: &Path) -> Self {
         Self(crate::estate::relative(from, to).to_string_lossy().into_owned())
@@ -22,13 +29,17 @@ impl Way {
 
     /// What goes before and after a path to resolve it there. One call, so that the path is
     /// evaluated once and keeps its marks.
-    fn brackets(&self) -> (&'static str, String) {
+    fn brackets(&self, tilde: Tilde) -> (&'static str, String) {
         let replacement = quote(&format!("{}/${{1}}", self.0.replace('$', "$$")));
-        ("replace(", format!(", \"/^([^/~]|$)/\", {replacement})"))
+        let absolute = match tilde {
+            Tilde::Home => "/~",
+            Tilde::Plain => "/",
+        };
+        ("replace(", format!(", \"/^([^{absolute}]|$)/\", {replacement})"))
     }
 
-    pub fn resolve(&self, path: &str) -> String {
-        let (before, after) = self.brackets();
+    pub fn resolve(&self, path: &str, tilde: Tilde) -> String {
+        let (before, after) = self.brackets(tilde);
         format!("{before}{}{after}", parenthesised(path))
     }
 }
@@ -76,7 +87,9 @@ impl Rewriter<'_> {
             }
             Site::Call(call) if takes_path(call) => {
                 let path = &call.arguments[0].span;
-                let (before, after) = self.way.brackets();
+                let tilde =
+                    if matches!(call.name.as_str(), "abspath" | "fileset") { Tilde::Plain } else { Tilde::Home };
+                let (before, after) = self.way.brackets(tilde);
                 let (open, close) =
                     if call.name == "templatefile" { self.template_redirection() } else { Default::default() };
                 let line_end = if source[path.clone()].contains("<<") { "\n" } else { "" };

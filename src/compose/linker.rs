@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use super::{
     ADDRESS_VARIABLE, Role,
-    expression::{ModuleScope, Rewriter, Way, template_copy},
+    expression::{ModuleScope, Rewriter, Tilde, Way, template_copy},
     imports,
     provider_blocks::MemberProviders,
     remote_state::{self, LINKS_VARIABLE},
 };
 use crate::{
-    estate::{Declaration, Estate, In, Member, MemberId, NodeId, is_lookup},
+    estate::{Declaration, Estate, In, Member, MemberId, NodeId, Symbol, is_lookup},
     hcl::{self, Block, Body, Edits, Expr, File, Generated, Kind, literal, parenthesised, quote},
 };
 
@@ -30,6 +30,8 @@ pub struct Linker<'a> {
     /// The member's module name in the composed root, and so its directory.
     pub module: &'a str,
     pub way: &'a Way,
+    /// What a new resource would keep for good, so that no later round could mend a stale lookup in it.
+    pub kept: &'a BTreeSet<Symbol>,
 }
 
 /// Files by their path in the composed root.
@@ -115,7 +117,9 @@ impl Linker<'_> {
                 return item.body.blocks.iter().filter(replaced).for_each(|inner| edits.cut(&inner.span));
             }
             "module" => self.edit_call(node, item, base.is_some(), edits),
-            "resource" if base.is_some() && !self.role.waits_for.is_empty() => wait_for_upstreams(item, edits),
+            "resource" | "ephemeral" if base.is_some() && !self.role.waits_for.is_empty() => {
+                wait_for_upstreams(item, edits)
+            }
             "data" if base.is_some_and(|own| self.is_late_lookup(node, own)) => {
                 wait_for_upstreams(item, edits);
                 // An argument that is unknown at plan is what moves a read to the apply.
@@ -155,7 +159,8 @@ impl Linker<'_> {
     }
 
     fn is_late_lookup(&self, node: NodeId, block: Declaration) -> bool {
-        self.role.late_lookups && is_lookup(block) && self.estate.flow(self.id).reaching(node, block).next().is_some()
+        let is_fed = || self.estate.flow(self.id).reaching(node, block).next().is_some();
+        self.role.late_lookups && is_lookup(block) && (is_fed() || self.kept.contains(&(node, block.key.to_owned())))
     }
 
     /// Provisioners run inside the binary, so they have the composed root's directory and environment.
@@ -172,7 +177,7 @@ impl Linker<'_> {
             (None, None) => {}
         };
         let way = self.way;
-        let optional = |path: &str| format!("({path} == null ? null : {})", way.resolve(path));
+        let optional = |path: &str, tilde| format!("({path} == null ? null : {})", way.resolve(path, tilde));
         match provisioner.label(0) {
             "local-exec" => {
                 let mut env = self.member().own_env.clone();
@@ -181,13 +186,17 @@ impl Linker<'_> {
                     self.member().env().get(ADDRESS_VARIABLE).cloned().unwrap_or_default(),
                 );
                 let env = format!("{{ PWD = abspath({}) }}, {}", way.literal(), literal(&Value::from_iter(env)));
-                wrap("working_dir", &|dir| way.resolve(&format!("coalesce({dir}, \".\")")), Some(way.literal()));
+                wrap(
+                    "working_dir",
+                    &|dir| way.resolve(&format!("coalesce({dir}, \".\")"), Tilde::Plain),
+                    Some(way.literal()),
+                );
                 wrap("environment", &|own| format!("merge({env}, {own})"), Some(format!("merge({env})")));
             }
-            "file" => wrap("source", &optional, None),
+            "file" => wrap("source", &|path| optional(path, Tilde::Home), None),
             "remote-exec" => {
-                wrap("script", &optional, None);
-                let each = way.resolve("tfcompose_path");
+                wrap("script", &|path| optional(path, Tilde::Plain), None);
+                let each = way.resolve("tfcompose_path", Tilde::Plain);
                 wrap(
                     "scripts",
                     &|all| format!("({all} == null ? null : [for tfcompose_path in {all} : {each}])"),

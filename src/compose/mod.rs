@@ -48,6 +48,6 @@ pub struct Role {
     pub links: BTreeMap<MemberId, BTreeSet<String>>,
     /// Members whose deletes wait for its own.
     pub deletes_before: BTreeSet<MemberId>,
-    /// Data sources that look up what it read wait for the apply, since the upstream changes resources.
+    /// Data sources that look up what it read, or that a new resource would keep, wait for the apply, since the upstream changes resources.
     pub late_lookups: bool,
 }

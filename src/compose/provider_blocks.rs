@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     estate::{
-        Declaration, Member, MemberId, NodeId, ProviderSource, Requirement, flag, requirements, takes_path, variable,
+        Declaration, Member, MemberId, NodeId, ProviderSource, Requirement, flag, may_serve_only_functions,
+        requirements, takes_path, variable,
     },
     hcl::{Body, Edits, Expr, Generated, Kind, Origin, Reference, Site, Syntax, literal, parenthesised, quote},
 };
@@ -71,8 +72,10 @@ impl RootProviders {
                 .collect(),
             blocks: Vec::new(),
         };
+        // OpenTofu never starts a passed provider that has no configuration and no resource. It is inherited anyway.
         let defaults = requirements[0]
             .iter()
+            .filter(|(name, _)| !may_serve_only_functions(member.tree.root(), name))
             .filter_map(|(name, wanted)| Some((name.clone(), launchers.get(&wanted.source)?.local_name())));
         let (mut passed, mut moved) = (defaults.collect::<BTreeMap<_, _>>(), BTreeSet::new());
 
@@ -167,7 +170,9 @@ impl MemberProviders {
     /// A module's `terraform` block. It needs no version constraints: each launcher has one version.
     pub fn required(&self, node: NodeId) -> String {
         let entry = |(name, wanted): (&String, &Requirement)| {
-            let source = quote(self.sources.get(&wanted.source)?);
+            // The built-in provider needs no launcher, but its functions need this entry.
+            let built_in = wanted.source.is_built_in().then(|| wanted.source.to_string());
+            let source = quote(self.sources.get(&wanted.source).or(built_in.as_ref())?);
             let aliases = Vec::from_iter(BTreeSet::from_iter(wanted.aliases.iter().map(String::as_str))).join(", ");
             Some(format!("{name} = {{ source = {source}, configuration_aliases = [{aliases}] }}\n"))
         };

@@ -6,12 +6,12 @@ use serde_json::{Value, json};
 
 use super::{
     Role,
-    expression::{Rewriter, linked_read_local},
+    expression::{Rewriter, Tilde, linked_read_local},
 };
 use crate::{
     backend::locating_settings,
     estate::{Declaration, Estate, MemberId, Read, ReadInstance},
-    hcl::{Edits, Generated, literal, parenthesised, quote},
+    hcl::{Edits, Generated, Site, literal, parenthesised, quote},
     plan::address::module_name,
 };
 
@@ -61,7 +61,15 @@ pub fn regenerate(
     }
     for inner in block.base().blocks() {
         let mut edits = Edits::default();
-        inner.item.body.each_attribute(&mut |attribute| rewriter.edit(&inner.file.text, &attribute.value, &mut edits));
+        inner.item.body.each_attribute(&mut |attribute| {
+            rewriter.edit(&inner.file.text, &attribute.value, &mut edits);
+            attribute.value.each_site(&mut |site| match site {
+                Site::Reference(own) if own.root == "self" && is_linked(estate, read, role) => {
+                    edits.replace(own.root_span(), with_linked_outputs("self"));
+                }
+                _ => {}
+            });
+        });
         out.line(edits.apply(&inner.file.text, &inner.item.span), Some(&inner.origin()));
     }
 
@@ -123,23 +131,28 @@ fn outside_config(read: &Read, backend: &str, config: &str, rewriter: &Rewriter)
     if !read.instances.iter().any(|instance| instance.backend == "local") {
         return config.into();
     }
-    let resolved = |name, default| rewriter.way.resolve(&format!("try(coalesce({config}[\"{name}\"]), \"{default}\")"));
+    let resolved = |name, default| {
+        rewriter.way.resolve(&format!("try(coalesce({config}[\"{name}\"]), \"{default}\")"), Tilde::Plain)
+    };
     let (path, workspaces) = (resolved("path", "terraform.tfstate"), resolved("workspace_dir", "terraform.tfstate.d"));
     format!("[{{ path = {path}, workspace_dir = {workspaces} }}, {config}][{backend} == \"local\" ? 0 : 1]")
 }
 
-/// The data source's value with the linked outputs in it. `lookup` and `try` would make all of
-/// it unknown as soon as one output is.
+/// The data source's value with the linked outputs in it.
 fn with_links(block: Declaration) -> String {
     let data = format!("data.terraform_remote_state.{}", block.label(1));
-    let one = |read: &str| {
-        let path = format!("try({read}.config.path, \"\")");
-        let linked = format!("merge({{ ({path}) = {{}} }}, var.{LINKS_VARIABLE})[{path}]");
-        format!("merge({read}, {{ outputs = merge({read}.outputs, {linked}) }})")
-    };
+    let may_be_disabled = || block.base().blocks().any(|inner| inner.attribute("enabled").is_some());
     match (block.attribute("for_each"), block.attribute("count")) {
-        (Some(_), _) => format!("{{ for key, read in {data} : key => {} }}", one("read")),
-        (_, Some(_)) => format!("[for read in {data} : {}]", one("read")),
-        _ => one(&data),
+        (Some(_), _) => format!("{{ for key, read in {data} : key => {} }}", with_linked_outputs("read")),
+        (_, Some(_)) => format!("[for read in {data} : {}]", with_linked_outputs("read")),
+        _ if may_be_disabled() => format!("{data} == null ? null : {}", with_linked_outputs(&data)),
+        _ => with_linked_outputs(&data),
     }
+}
+
+/// `lookup` and `try` would make all of the read unknown as soon as one output is.
+fn with_linked_outputs(read: &str) -> String {
+    let path = format!("try({read}.config.path, \"\")");
+    let linked = format!("merge({{ ({path}) = {{}} }}, var.{LINKS_VARIABLE})[{path}]");
+    format!("merge({read}, {{ outputs = merge({read}.outputs, {linked}) }})")
 }

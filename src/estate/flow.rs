@@ -62,7 +62,7 @@ pub enum Through {
 type Taps = BTreeSet<Tap>;
 
 /// A variable, local, output, resource or module call of one node, by its declaration key.
-type Symbol = (NodeId, String);
+pub type Symbol = (NodeId, String);
 
 #[derive(Debug, Default)]
 pub struct Flow {
@@ -76,6 +76,7 @@ pub struct Flow {
     /// Addresses that are `create_before_destroy`, or become so through a dependent.
     pub create_first: BTreeSet<String>,
     reach: HashMap<Symbol, Taps>,
+    edges: Edges,
     /// The upstreams of each remote-state block.
     blocks: HashMap<Symbol, Vec<MemberId>>,
 }
@@ -84,11 +85,42 @@ pub fn is_lookup(block: Declaration) -> bool {
     block.kind() == "data" && !SELF_CONTAINED.contains(&block.label(0))
 }
 
-/// The dependencies between symbols, while they are being collected.
-#[derive(Default)]
+/// Whether what a resource is created with stands, whatever a later plan finds.
+fn keeps_first_values(block: Declaration) -> bool {
+    let mut inner = block.parts().flat_map(|part| part.blocks());
+    block.kind() == "resource"
+        && inner.any(|inner| inner.item.kind == "provisioner" || inner.attribute("ignore_changes").is_some())
+}
+
+fn resource_address(tree: &Tree, (node, key): &Symbol) -> Option<String> {
+    Some(format!("{}{}", tree.nodes[*node].prefix, key.strip_prefix("resource.")?))
+}
+
+/// The dependencies between symbols.
+#[derive(Debug, Default)]
 struct Edges {
     needs: HashMap<Symbol, Vec<Symbol>>,
     passes: HashMap<Symbol, Through>,
+}
+
+impl Edges {
+    /// The blocks that `is_start` picks and all that they need, up to the symbols that `may_pass` refuses.
+    fn behind(
+        &self,
+        tree: &Tree,
+        is_start: impl Fn(Declaration) -> bool,
+        may_pass: impl Fn(&Symbol) -> bool,
+    ) -> BTreeSet<Symbol> {
+        let starts = tree.declarations().filter(|(_, block)| is_start(*block));
+        let mut work: Vec<Symbol> = starts.map(|(node, block)| (node, block.key.to_owned())).collect();
+        let mut seen = BTreeSet::new();
+        while let Some(symbol) = work.pop() {
+            if may_pass(&symbol) && seen.insert(symbol.clone()) {
+                work.extend(self.needs.get(&symbol).into_iter().flatten().cloned());
+            }
+        }
+        seen
+    }
 }
 
 impl Flow {
@@ -107,8 +139,17 @@ impl Flow {
         }
         flow.spread(&edges);
         flow.find_sinks(tree);
-        flow.create_first = create_first(tree, &edges);
-        flow
+        let create_first = edges.behind(tree, asks_to_create_first, |_| true);
+        let create_first = create_first.iter().filter_map(|symbol| resource_address(tree, symbol)).collect();
+        Self { create_first, edges, ..flow }
+    }
+
+    /// All that goes into the resources that are not `stored` and keep their first values, apart from what
+    /// configures a provider.
+    pub fn kept_by_new_resources(&self, tree: &Tree, stored: &BTreeSet<String>) -> BTreeSet<Symbol> {
+        let is_new = |symbol: &Symbol| resource_address(tree, symbol).is_none_or(|address| !stored.contains(&address));
+        let in_providers = self.edges.behind(tree, |block| block.kind() == "provider", |_| true);
+        &self.edges.behind(tree, keeps_first_values, is_new) - &in_providers
     }
 
     fn connect_block(&mut self, tree: &Tree, edges: &mut Edges, node: NodeId, block: Declaration) {
@@ -192,6 +233,9 @@ impl Flow {
                     providers.extend(taps.iter().filter(|_| is_provider).cloned());
                     used.extend(taps.into_iter().filter(|tap| tap.through == Through::Values));
                 }
+                if let Some(all) = attribute.value.as_reference().filter(|_| attribute.name == "for_each") {
+                    tested.extend(self.direct(tree, node, all).into_iter().filter(whole));
+                }
                 attribute.value.each_site(&mut |site| match site {
                     Site::Call(call) if takes_path(call) => paths.extend(self.taps(tree, node, &call.arguments[0])),
                     Site::Call(call) if PRESENCE_TESTS.contains(&call.name.as_str()) => {
@@ -211,8 +255,21 @@ impl Flow {
         }
         self.used.extend(used);
         for (node, block) in tree.declarations() {
-            if block.is_remote_state() && block.attribute("defaults").is_some() {
-                let upstreams = self.blocks.get(&(node, block.key.to_owned())).into_iter().flatten();
+            let upstreams = self.blocks.get(&(node, block.key.to_owned())).into_iter().flatten();
+            // Alone, the condition would stop the member at its plan.
+            if block
+                .parts()
+                .flat_map(|part| part.blocks())
+                .any(|inner| inner.item.body.blocks_of("postcondition").next().is_some())
+            {
+                let all = upstreams.clone().map(|id| Tap { member: *id, output: None, through: Through::Values });
+                self.used.extend(all.clone());
+                tested.extend(all);
+            }
+            if keeps_first_values(block) {
+                tested.extend(self.reaching(node, block).filter(|tap| tap.output.is_none()).cloned());
+            }
+            if block.attribute("defaults").is_some() {
                 tested.extend(upstreams.flat_map(|id| self.used.iter().filter(move |tap| tap.member == *id)).cloned());
             }
             if self.lookup.is_none() && is_lookup(block) {
@@ -299,26 +356,10 @@ fn symbol(tree: &Tree, node: NodeId, reference: Reference, only_orders: bool) ->
     })
 }
 
-fn create_first(tree: &Tree, edges: &Edges) -> BTreeSet<String> {
-    let asks = |block: &Declaration| {
-        let lifecycles = block.parts().flat_map(|part| part.blocks()).filter(|inner| inner.item.kind == "lifecycle");
-        lifecycles
-            .filter_map(|lifecycle| lifecycle.attribute("create_before_destroy"))
-            .last()
-            .is_some_and(variables::is_true)
-    };
-    let mut work: Vec<Symbol> = tree
-        .declarations()
-        .filter(|(_, block)| asks(block))
-        .map(|(node, block)| (node, block.key.to_owned()))
-        .collect();
-    let mut seen = BTreeSet::new();
-    while let Some(symbol) = work.pop() {
-        if seen.insert(symbol.clone()) {
-            work.extend(edges.needs.get(&symbol).into_iter().flatten().cloned());
-        }
-    }
-    let address =
-        |(node, key): &Symbol| Some(format!("{}{}", tree.nodes[*node].prefix, key.strip_prefix("resource.")?));
-    seen.iter().filter_map(address).collect()
+fn asks_to_create_first(block: Declaration) -> bool {
+    let lifecycles = block.parts().flat_map(|part| part.blocks()).filter(|inner| inner.item.kind == "lifecycle");
+    lifecycles
+        .filter_map(|lifecycle| lifecycle.attribute("create_before_destroy"))
+        .last()
+        .is_some_and(variables::is_true)
 }

@@ -32,13 +32,16 @@ pub use discover::PassedOver;
 pub use environment::InjectedArguments;
 pub use eval::key_text;
 pub use files::{FileUse, takes_path};
-pub use flow::{Flow, Tap, Through, is_lookup};
+pub use flow::{Flow, Symbol, Tap, Through, is_lookup};
 pub use graph::Relations;
 use member::Loader;
 pub use member::Member;
 pub use module::{Declaration, In, Module, Modules, read_values};
 pub use problem::Problem;
-pub use providers::{DependencyLock, LOCK_FILE, ProviderSource, Requirement, requirements, served_by, written_by};
+pub use providers::{
+    DependencyLock, LOCK_FILE, ProviderSource, Requirement, may_serve_only_functions, requirements, served_by,
+    written_by,
+};
 use rayon::prelude::*;
 pub use reads::{Read, ReadInstance};
 pub use select::Selection;
@@ -153,16 +156,17 @@ impl Estate {
                 Problem { message: format!("its input `{name}`: {problem} in {}", input.member), ..problem }
             })
         });
-        // The binary makes such a read itself, and a composed one has only our environment.
-        let is_left_to_binary = |read: &Read| {
-            let mut remote = read.instances.iter().filter(|instance| instance.backend != "local");
-            remote.any(|instance| !read.is_resolved() || self.served_from(instance).is_none())
-        };
+        // The binary makes such a read itself, and a composed one has only our environment and directory.
+        let instances =
+            member.reads.iter().flat_map(|read| read.instances.iter().map(move |instance| (read, instance)));
+        let mut left_to_binary = instances.filter(|(read, instance)| {
+            instance.backend != "local" && (!read.is_resolved() || self.served_from(instance).is_none())
+        });
         let has_own_env = member.own_env.keys().any(|name| !name.starts_with("TF_VAR_"));
-        let needs_own_env = has_own_env && member.reads.iter().any(is_left_to_binary);
+        let is_bound = left_to_binary.any(|(_, instance)| has_own_env || instance.names_a_file_in(&member.dir));
         self.members[id].problems.extend(undeclared);
-        if needs_own_env {
-            self.members[id].send_alone("it reads an outside state with an environment of its own");
+        if is_bound {
+            self.members[id].send_alone("it reads an outside state with an environment or a file of its own");
         }
     }
 

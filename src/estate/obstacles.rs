@@ -71,6 +71,11 @@ pub fn find(member: &Member) -> Option<String> {
     {
         return Some(format!("the backend of the read at {} is computed", place(&read.origin, member)));
     }
+    // The binary matches the way to the directory as part of the pattern.
+    let mut listed = member.files.listed.iter().chain(member.files.open_ended.then_some(&member.dir));
+    if listed.any(|dir| dir.to_string_lossy().contains(['*', '?', '[', '{', '\\'])) {
+        return Some("`fileset` would take its directory's name for a pattern".into());
+    }
     let templates_may_read = LazyCell::new(|| may_hold_file_calls(member));
     member.tree.nodes.iter().enumerate().find_map(|(id, node)| {
         node.module.blocks().find_map(|block| {
@@ -98,12 +103,22 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
         _ if block.attribute("depends_on").is_some_and(|all| kind != "locals" && !all.text().starts_with('[')) => {
             "a `depends_on` that is not a list"
         }
+        _ if inner().any(|inner| needs_own_process(member, inner)) => "a provisioner that needs its own environment",
         "module" if has_expression("source") || has_expression("version") => "a computed module source",
         "output" if node == 0 && block.attribute("ephemeral").is_some_and(variables::is_true) => "an ephemeral output",
         "check" if inner().any(|data| data.label(0) == "terraform_remote_state") => "a read inside a check",
         _ => return None,
     };
     Some(what.into())
+}
+
+/// The binary itself looks for a provisioner's interpreter and for the SSH agent.
+fn needs_own_process(member: &Member, block: &Block) -> bool {
+    block.kind == "provisioner"
+        && match block.label(0) {
+            "local-exec" => member.own_env.contains_key("PATH") && block.body.attribute("interpreter").is_some(),
+            _ => member.own_env.contains_key("SSH_AUTH_SOCK"),
+        }
 }
 
 fn has_constant_backend(block: In<Block>) -> bool {

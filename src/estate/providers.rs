@@ -91,12 +91,19 @@ pub fn served_by(block: Declaration<'_>) -> Option<&str> {
     }
 }
 
-/// The local names in a call's `providers`: the child's, and the caller's.
+/// The references in a call's `providers`: the child's, and the caller's.
 fn passed(call: Declaration<'_>) -> impl Iterator<Item = [&str; 2]> {
     call.attribute("providers").into_iter().flat_map(|map| {
         let entries = map.value().entries().iter();
-        entries.map(move |(child, own)| [child, own].map(|expr| local_name(reference_text(map.file, expr))))
+        entries.map(move |(child, own)| [child, own].map(|expr| reference_text(map.file, expr)))
     })
+}
+
+/// Whether a module calls the functions of this default provider, and names it in no module call.
+pub fn may_serve_only_functions(module: &Module, name: &str) -> bool {
+    let call = format!("provider::{name}::");
+    module.files.iter().any(|file| file.text.contains(&call))
+        && module.declared("module").flat_map(passed).all(|[_, own]| own != name)
 }
 
 fn declared(module: &Module, flavor: Flavor) -> BTreeMap<String, Requirement> {
@@ -124,8 +131,8 @@ fn declared(module: &Module, flavor: Flavor) -> BTreeMap<String, Requirement> {
 pub fn requirements(tree: &Tree, node: NodeId, flavor: Flavor) -> BTreeMap<String, Requirement> {
     let module = &tree.nodes[node].module;
     let mut requirements = declared(module, flavor);
-    let received = tree.call(node).into_iter().flat_map(|(_, call)| passed(call)).map(|[name, _]| name);
-    let handed_on = module.declared("module").flat_map(passed).map(|[_, name]| name);
+    let received = tree.call(node).into_iter().flat_map(|(_, call)| passed(call)).map(|[name, _]| local_name(name));
+    let handed_on = module.declared("module").flat_map(passed).map(|[_, name]| local_name(name));
     let checks =
         module.blocks().filter(|block| block.item.kind == "check").flat_map(|check| check.item.body.blocks_of("data"));
     let checked = checks

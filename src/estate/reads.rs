@@ -1,5 +1,7 @@
 //! Which state each `terraform_remote_state` block names.
 
+use std::path::Path;
+
 use serde_json::{Map, Value as Json};
 
 use super::{
@@ -39,6 +41,22 @@ impl Read {
 
     pub fn is_resolved(&self) -> bool {
         self.instances.iter().all(|instance| instance.location.is_ok())
+    }
+}
+
+impl ReadInstance {
+    /// Whether a setting such as `credentials` is a relative path.
+    pub fn names_a_file_in(&self, dir: &Path) -> bool {
+        fn names(value: &Json, dir: &Path) -> bool {
+            match value {
+                Json::String(path) => !path.starts_with('/') && dir.join(path).is_file(),
+                Json::Array(items) => items.iter().any(|item| names(item, dir)),
+                Json::Object(entries) => entries.values().any(|entry| names(entry, dir)),
+                _ => false,
+            }
+        }
+        let locating = backend::locating_settings(self.backend.as_str().unwrap_or_default());
+        self.config.iter().any(|(name, value)| !locating.contains(&name.as_str()) && names(value, dir))
     }
 }
 

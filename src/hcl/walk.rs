@@ -25,9 +25,13 @@ impl<'a> Reference<'a> {
         self.steps.get(step)?.name()
     }
 
+    pub fn root_span(&self) -> Span {
+        self.start..self.start + self.root.len()
+    }
+
     /// From the root through the given step.
     pub fn span_through(&self, step: usize) -> Span {
-        self.start..self.steps.get(step).map_or(self.start + self.root.len(), |step| step.end)
+        self.steps.get(step).map_or(self.root_span(), |step| self.start..step.end)
     }
 }
 

@@ -30,8 +30,12 @@ pub struct Linking<'a> {
     linked: BTreeSet<MemberId>,
     /// Those that have changes, or may have.
     moving: BTreeSet<MemberId>,
+    /// Those whose linked plan has failed.
+    failed_linked: BTreeSet<MemberId>,
     /// Those that create, update or delete something, or are about to.
     building: BTreeSet<MemberId>,
+    /// Those whose last whole plan had no changes.
+    quiet: BTreeSet<MemberId>,
     /// The outputs that remote state would leave out.
     nulls: BTreeMap<MemberId, BTreeSet<String>>,
     sizes: BTreeMap<MemberId, usize>,
@@ -59,6 +63,8 @@ impl<'a> Linking<'a> {
             blocked: BTreeMap::new(),
             latest: BTreeMap::new(),
             linked: BTreeSet::new(),
+            failed_linked: BTreeSet::new(),
+            quiet: BTreeSet::new(),
             nulls: BTreeMap::new(),
             edited: edited(run, &candidates),
             budget: Budget::new(run, !run.providers.heavy(candidates.iter().copied()).is_empty()),
@@ -97,8 +103,10 @@ impl<'a> Linking<'a> {
         for (&id, findings) in &attempt.findings {
             self.latest.insert(id, attempt.clone());
             self.moving.extend(findings.changes_anything().then_some(id));
+            self.failed_linked.extend(findings.error().filter(|_| attempt.recipe[&id] != Role::default()).map(|_| id));
             self.building.extend(findings.first(&["create", "update", "replace", "delete", "invoke"]).map(|_| id));
             if attempt.is_sound() {
+                _ = if findings.changes_anything() { self.quiet.remove(&id) } else { self.quiet.insert(id) };
                 let (state, share) = (self.run.vault.state(id), attempt.unit.as_ref().and_then(|unit| unit.share(id)));
                 let present: BTreeSet<String> = match share {
                     Some(share) => share.outputs().filter(|output| !output.null).map(|output| output.name).collect(),
@@ -226,6 +234,10 @@ impl<'a> Linking<'a> {
 
     fn role(&mut self, id: MemberId, budget: &Budget) -> Role {
         if self.run.is_alone(id) || self.estate.relations[id].upstreams.is_empty() {
+            return Role::default();
+        }
+        // The link was a wrong guess, and may be the only cause of the error.
+        if self.failed_linked.contains(&id) && self.ancestors(id).all(|upstream| self.quiet.contains(&upstream)) {
             return Role::default();
         }
         // A late lookup or a spread flag could turn a link made on a guess into a change.

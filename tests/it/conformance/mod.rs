@@ -31,12 +31,12 @@ macro_rules! cases {
 cases! {
     alone_between awkward_syntax chain computed_address conditions create_before_destroy data_lookup dependencies
     destroy_order downloaded_module drift exact_values file_forms generated_files handover import_forms input_types
-    json_syntax late_lookup late_null lookalike_names member_environment mutual_reads nested_secrets
-    no_guessed_replace null_and_defaults odd_paths order_through_idle outputs_only outside_read overrides
-    partial_failure provider_blocks provider_directory provider_names provider_versions quiet_changes refactor_only
-    relative_files repeated_reads sensitive_reads templates_read_files unknown_for_each unresolved_read
+    json_syntax late_lookup late_null late_secret lookalike_names member_environment mutual_reads nested_secrets
+    no_guessed_replace null_and_defaults odd_paths order_through_idle outputs_only outside_read own_process overrides
+    partial_failure provider_blocks provider_directory provider_functions provider_names provider_versions quiet_changes refactor_only
+    read_conditions relative_files repeated_reads sensitive_reads templates_read_files unknown_for_each unresolved_read
     upstream_fails_first variables whole_upstream wired_inputs workspaces;
-    template_strings tofu_files
+    optional_reads template_strings tofu_files
 }
 
 #[test]

@@ -251,3 +251,22 @@ fn a_file_that_a_provisioner_makes_neither_repeats_it_nor_changes_the_digest() {
     estate.write("app/kept.yml", "edited");
     assert_ne!(digest(), before);
 }
+
+#[test]
+fn an_error_that_only_a_guessed_link_causes_is_no_failure() {
+    let estate = pair("output \"id\" { value = UP }");
+    estate.apply_with(&[]);
+    estate.write("app/clash.tf", "variable \"tfcompose_after\" { default = 1 }");
+    estate.write("base/notes.tf", "# Only a comment.");
+    estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
+}
+
+#[test]
+fn an_outside_read_that_needs_a_file_of_its_member_runs_alone() {
+    let read = "data \"terraform_remote_state\" \"far\" {\nbackend = \"gcs\"\nconfig = { bucket = \"b\", credentials = \"key.json\" }\n}";
+    let estate = Estate::new(&[("app/main.tf", read)]);
+    let alone = || estate.tfcompose(&["graph", "--json"]).exits(0).json()["members"][0]["alone"].is_string();
+    assert!(!alone());
+    estate.write("app/key.json", "{}");
+    assert!(alone());
+}
