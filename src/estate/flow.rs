@@ -1,6 +1,6 @@
 //! Where the outputs that a member reads end up in its configuration.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Declaration, MemberId, NodeId, Tree, files::takes_path, variables};
 use crate::hcl::{Attribute, Expr, Reference, Site};
@@ -50,13 +50,11 @@ impl Tap {
     }
 }
 
-/// The least direct thing that a value has passed through.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Through {
     Values,
+    /// A resource or a data source is on the way.
     Resource,
-    /// A data source that looks at the world.
-    Lookup,
 }
 
 type Taps = BTreeSet<Tap>;
@@ -73,6 +71,8 @@ pub struct Flow {
     pub in_file_paths: Taps,
     /// The address of a data source that an upstream's apply could make stale.
     pub lookup: Option<String>,
+    /// The address of a data source or an ephemeral block that a provider is configured from.
+    pub lookup_in_provider: Option<String>,
     /// Addresses that are `create_before_destroy`, or become so through a dependent.
     pub create_first: BTreeSet<String>,
     reach: HashMap<Symbol, Taps>,
@@ -100,7 +100,7 @@ fn resource_address(tree: &Tree, (node, key): &Symbol) -> Option<String> {
 #[derive(Debug, Default)]
 struct Edges {
     needs: HashMap<Symbol, Vec<Symbol>>,
-    passes: HashMap<Symbol, Through>,
+    resources: HashSet<Symbol>,
 }
 
 impl Edges {
@@ -120,6 +120,10 @@ impl Edges {
             }
         }
         seen
+    }
+
+    fn behind_providers(&self, tree: &Tree) -> BTreeSet<Symbol> {
+        self.behind(tree, |block| block.kind() == "provider", |_| true)
     }
 }
 
@@ -141,15 +145,20 @@ impl Flow {
         flow.find_sinks(tree);
         let create_first = edges.behind(tree, asks_to_create_first, |_| true);
         let create_first = create_first.iter().filter_map(|symbol| resource_address(tree, symbol)).collect();
-        Self { create_first, edges, ..flow }
+        let in_providers = edges.behind_providers(tree);
+        let lookup_in_provider = tree.declarations().find_map(|(node, block)| {
+            let is_found = (is_lookup(block) || block.kind() == "ephemeral")
+                && in_providers.contains(&(node, block.key.to_owned()));
+            is_found.then(|| format!("{}{}", tree.nodes[node].prefix, block.address()))
+        });
+        Self { create_first, lookup_in_provider, edges, ..flow }
     }
 
     /// All that goes into the resources that are not `stored` and keep their first values, apart from what
     /// configures a provider.
     pub fn kept_by_new_resources(&self, tree: &Tree, stored: &BTreeSet<String>) -> BTreeSet<Symbol> {
         let is_new = |symbol: &Symbol| resource_address(tree, symbol).is_none_or(|address| !stored.contains(&address));
-        let in_providers = self.edges.behind(tree, |block| block.kind() == "provider", |_| true);
-        &self.edges.behind(tree, keeps_first_values, is_new) - &in_providers
+        &self.edges.behind(tree, keeps_first_values, is_new) - &self.edges.behind_providers(tree)
     }
 
     fn connect_block(&mut self, tree: &Tree, edges: &mut Edges, node: NodeId, block: Declaration) {
@@ -178,7 +187,7 @@ impl Flow {
                     edges.needs.entry((node, "outputs".into())).or_default().push(symbol);
                 } else {
                     edges.needs.entry(symbol.clone()).or_default().push((node, "call".into()));
-                    edges.passes.insert(symbol, if is_lookup(block) { Through::Lookup } else { Through::Resource });
+                    edges.resources.insert(symbol);
                 }
             }
         }
@@ -212,7 +221,9 @@ impl Flow {
         let mut work: Vec<_> =
             starts.iter().flat_map(|(at, taps)| taps.iter().map(move |tap| (at, tap.clone()))).collect();
         while let Some((at, mut tap)) = work.pop() {
-            tap.through = tap.through.max(edges.passes.get(at).copied().unwrap_or(Through::Values));
+            if edges.resources.contains(at) {
+                tap.through = Through::Resource;
+            }
             if self.reach.entry(at.clone()).or_default().insert(tap.clone()) {
                 work.extend(dependents.get(at).into_iter().flatten().map(|next| (*next, tap.clone())));
             }

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Failure, NoticeKind,
     prepare::Run,
-    round::{Manifest, Round, provisional},
+    round::{Impact, Manifest, Round},
 };
 use crate::{compose::State, estate::MemberId, plan::Mode};
 
@@ -51,7 +51,7 @@ impl Settling {
             _ => {}
         }
         let (estate, after) = (run.estate(), run.states());
-        let now = Manifest::take(run, &estate);
+        let (now, impact) = (Manifest::take(run, &estate), Impact::of(round, run));
         for &id in &run.selected {
             let relations = &estate.relations[id];
             let links = round.entries.get(&id).and_then(|entry| entry.role(id)).map(|role| &role.links);
@@ -73,7 +73,8 @@ impl Settling {
             });
             let follows_an_apply = relations.ancestors.ones().any(|upstream| applied.contains(&upstream));
             let has_new_files = follows_an_apply && manifest.has_other_sources(&now, &estate[id].name);
-            if !(saw_stale_output || has_new_files || provisional(&estate, id, &applied).is_some()) {
+            let is_provisional = impact.provisional(&estate, id, before[id].as_deref()).is_some();
+            if !(saw_stale_output || has_new_files || is_provisional) {
                 continue;
             }
             if self.applies.get(&id).is_some_and(|count| *count >= relations.reads.len() + SPARE_APPLIES) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{findings::Findings, linking::Linking};
 use crate::{
     compose::{Role, create_first},
-    estate::{MemberId, Tap, Through},
+    estate::{MemberId, Tap},
     plan::{Deferral, PlannedOutput, address},
 };
 
@@ -122,18 +122,19 @@ impl Linking<'_> {
         if let Some(output) = find(&flow.in_providers, |output| output.unknown) {
             return Some(format!("a provider's configuration needs {output}, which is unknown until apply"));
         }
-        if let Some(tap) = flow.in_providers.iter().find(|tap| tap.through == Through::Lookup && self.is_late(id)) {
-            return Some(format!("a provider's configuration looks up something of {}", self.name(tap.member)));
+        if let Some(lookup) = &flow.lookup_in_provider
+            && let Some(upstream) = self.ancestors(id).filter(|upstream| self.is_building(*upstream)).last()
+        {
+            return Some(format!(
+                "a provider's configuration needs {lookup}, which {} may change",
+                self.name(upstream)
+            ));
         }
         if let Some(output) = find(&flow.tested_for_presence, |output| output.wholly_unknown) {
             return Some(format!("it has a fallback for {output}, which may yet turn out null"));
         }
         let tap = flow.in_file_paths.iter().find(|tap| self.is_changing(tap.member))?;
         Some(format!("it reads a file by a path from {}", self.name(tap.member)))
-    }
-
-    fn is_late(&self, id: MemberId) -> bool {
-        self.ancestors(id).any(|upstream| self.is_building(upstream))
     }
 
     /// Functions read files at plan and again at apply, and the binary fails if the two differ.

@@ -7,6 +7,7 @@ mod linking;
 mod manifest;
 mod packing;
 mod planner;
+mod provisional;
 mod review;
 pub mod saved;
 mod scripts;
@@ -16,7 +17,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 pub use manifest::{Manifest, remember_settled};
 pub use planner::plan;
-pub use review::provisional;
+pub use provisional::Impact;
 pub use unit::{Runner, Unit, locate};
 
 use super::session::Remark;

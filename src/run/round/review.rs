@@ -8,7 +8,7 @@ use std::{
 
 use futures::{StreamExt, stream};
 
-use super::{Entry, Round, unit::Runner};
+use super::{Entry, Impact, Round, unit::Runner};
 use crate::{
     compose,
     estate::{Estate, MemberId, Moment, Through},
@@ -20,22 +20,6 @@ use crate::{
         prepare::{Run, cores},
     },
 };
-
-/// Why a member must be planned again after others have applied.
-pub fn provisional(estate: &Estate, id: MemberId, applied: &BTreeSet<MemberId>) -> Option<String> {
-    let member = &estate[id];
-    if applied.iter().any(|other| *other != id) && member.reads.iter().any(|read| !read.is_resolved()) {
-        return Some("one of its reads is unresolved".into());
-    }
-    let relations = &estate.relations[id];
-    let upstream = &estate
-        [relations.ancestors.ones().chain(relations.peers.iter().copied()).rfind(|other| applied.contains(other))?]
-    .name;
-    match &estate.flow(id).lookup {
-        Some(lookup) => Some(format!("{lookup} may look different once {upstream} has applied")),
-        None => member.files.open_ended.then(|| format!("it may read a file that {upstream} writes")),
-    }
-}
 
 impl Round {
     /// Runs `show` where there is something to show: it costs as much as starting every provider again.
@@ -66,7 +50,7 @@ impl Round {
 
     pub fn review(&self, run: &Run, digest: Digest) -> Plan {
         let (estate, session) = (run.estate(), &run.session);
-        let applying: BTreeSet<_> = self.applying().collect();
+        let impact = Impact::of(self, run);
         // By upstream, each changed output and whether it is unknown.
         let changed: BTreeMap<MemberId, Vec<(String, bool)>> = (self.entries.iter())
             .filter_map(|(id, entry)| Some((*id, entry.share(*id).filter(|_| entry.changes)?)))
@@ -106,7 +90,8 @@ impl Round {
                     .as_ref()
                     .map(|deferral| Deferral { reason: one_line(&session.mask(&deferral.reason)), ..*deferral }),
                 alone: run.alone(id),
-                provisional: provisional(&estate, id, &applying)
+                provisional: impact
+                    .provisional(&estate, id, run.vault.state(id).as_deref())
                     .filter(|_| entry.deferred.is_none() && run.options.mode != plan::Mode::Destroy),
                 unknown_reads: unknown.collect::<BTreeSet<_>>().into_iter().collect(),
                 diagnostics: entry.remarks.iter().map(|remark| session.diagnostic(remark)).collect(),

@@ -34,7 +34,7 @@ cases! {
     json_syntax late_lookup late_null late_secret lookalike_names member_environment mutual_reads nested_secrets
     no_guessed_replace null_and_defaults odd_paths order_through_idle outputs_only outside_read own_process overrides
     partial_failure provider_blocks provider_directory provider_functions provider_names provider_versions quiet_changes refactor_only
-    read_conditions relative_files repeated_reads sensitive_reads templates_read_files unknown_for_each unresolved_read
+    read_conditions relative_files repeated_reads sensitive_reads swept_away templates_read_files unknown_for_each unresolved_read
     upstream_fails_first variables whole_upstream wired_inputs workspaces;
     optional_reads template_strings tofu_files
 }

@@ -1,0 +1,70 @@
+//! Which plans may no longer hold once the others of their round have applied.
+
+use std::collections::BTreeSet;
+
+use super::Round;
+use crate::{
+    compose::State,
+    estate::{Estate, MemberId},
+    plan::{Action, address},
+    run::prepare::Run,
+};
+
+/// Resources that exist only in a state, so that they neither change the world nor drift.
+fn is_only_stored(kind: &str) -> bool {
+    matches!(kind, "terraform_data" | "null_resource")
+        || ["random_", "time_", "tls_"].iter().any(|provider| kind.starts_with(provider))
+}
+
+/// Whether a change may take the objects of others with it, as a bucket does its contents.
+fn is_sweeping(estate: &Estate, id: MemberId, address: &str, action: Action) -> bool {
+    let block = address::without_keys(address);
+    let has_provisioner = || {
+        let parts = estate[id].tree.find(&block).into_iter().flat_map(|(_, declared)| declared.parts());
+        parts.flat_map(|part| part.blocks()).any(|inner| inner.item.kind == "provisioner")
+    };
+    match action.destroys() {
+        true => !block.rsplit('.').nth(1).is_some_and(is_only_stored) || has_provisioner(),
+        false => action == Action::Invoke || (action == Action::Create && has_provisioner()),
+    }
+}
+
+/// What a round applies.
+pub struct Impact {
+    applying: BTreeSet<MemberId>,
+    sweeping: BTreeSet<MemberId>,
+}
+
+impl Impact {
+    pub fn of(round: &Round, run: &Run) -> Self {
+        let estate = run.estate();
+        let sweeps = |id: &MemberId| {
+            let mut changes = round.entries[id].share(*id).into_iter().flat_map(|share| share.changes());
+            // Without a refresh, no plan would notice.
+            run.options.refresh && changes.any(|(address, action)| is_sweeping(&estate, *id, address, action))
+        };
+        Self { applying: round.applying().collect(), sweeping: round.applying().filter(sweeps).collect() }
+    }
+
+    /// Why a member must be planned again afterwards. `state` is the one that it was planned from.
+    pub fn provisional(&self, estate: &Estate, id: MemberId, state: Option<&State>) -> Option<String> {
+        let (member, relations) = (&estate[id], &estate.relations[id]);
+        if self.applying.iter().any(|other| *other != id) && member.reads.iter().any(|read| !read.is_resolved()) {
+            return Some("one of its reads is unresolved".into());
+        }
+        let last_of = |members: &BTreeSet<MemberId>| {
+            let mut upstreams = relations.ancestors.ones().chain(relations.peers.iter().copied());
+            upstreams.rfind(|other| members.contains(other)).map(|other| &estate[other].name)
+        };
+        let upstream = last_of(&self.applying)?;
+        if let Some(lookup) = &estate.flow(id).lookup {
+            return Some(format!("{lookup} may look different once {upstream} has applied"));
+        }
+        if member.files.open_ended {
+            return Some(format!("it may read a file that {upstream} writes"));
+        }
+        let upstream = last_of(&self.sweeping)?;
+        let may_drift = state?.objects().any(|object| !is_only_stored(&object.resource.kind));
+        may_drift.then(|| format!("what {upstream} destroys or runs may affect its objects"))
+    }
+}
