@@ -5,6 +5,9 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+/// The directory in an estate that holds all our files.
+pub const HOME_NAME: &str = ".tfcompose";
+
 const MAX_LINKS: usize = 40;
 
 /// Removes `.` and `..` without looking at the disk.

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, path::Path};
 use crate::{
     estate::{Member, takes_path},
     hcl::{Edits, Expr, Reference, Site, parenthesised, quote},
+    paths::HOME_NAME,
 };
 
 /// The way from the composed root to a member's directory. Relative, so that a saved plan can travel.
@@ -59,6 +60,8 @@ pub struct Rewriter<'a> {
     /// The member's module name in the composed root.
     pub module: &'a str,
     pub way: &'a Way,
+    /// Some `fileset` looks where our own files are.
+    pub lists_estate: bool,
     /// None inside a template, which has no `path`, `terraform` or `data`.
     pub scope: Option<ModuleScope<'a>>,
 }
@@ -93,6 +96,11 @@ impl Rewriter<'_> {
                 let (open, close) =
                     if call.name == "templatefile" { self.template_redirection() } else { Default::default() };
                 let line_end = if source[path.clone()].contains("<<") { "\n" } else { "" };
+                if call.name == "fileset" && self.lists_estate {
+                    edits.insert(call.span.start, "toset(compact([for tfcompose_path in ");
+                    let is_ours = format!("strcontains(tfcompose_path, \"{HOME_NAME}/\")");
+                    edits.insert(call.span.end, format!(" : {is_ours} ? \"\" : tfcompose_path]))"));
+                }
                 edits.insert(path.start, format!("{open}{before}"));
                 edits.insert(path.end, format!("{line_end}{after}{close}"));
             }
@@ -103,11 +111,14 @@ impl Rewriter<'_> {
     /// The last step of a reference that is replaced, and the text for it.
     fn replacement(&self, reference: Reference) -> Option<(usize, String)> {
         let scope = self.scope?;
-        Some(match (reference.root, reference.name(0)?) {
-            ("path", "module") => (0, format!("({})", quote(scope.path))),
-            ("path", "root") => (0, "(\".\")".into()),
-            ("path", "cwd") => (0, format!("abspath({})", self.way.literal())),
-            ("terraform" | "tofu", "workspace") => (0, format!("({})", quote(self.member.workspace()))),
+        let name = reference.name(0)?;
+        // The reference stays, since a condition must hold one.
+        let instead = |value: String| (0, format!("([{value}, {}.{name}][0])", reference.root));
+        Some(match (reference.root, name) {
+            ("path", "module") => instead(quote(scope.path)),
+            ("path", "root") => instead(quote(".")),
+            ("path", "cwd") => instead(format!("abspath({})", self.way.literal())),
+            ("terraform" | "tofu", "workspace") => instead(quote(self.member.workspace())),
             ("data", "terraform_remote_state") => {
                 (1, format!("local.{}", linked_read_local(scope.linked_reads.get(reference.name(1)?)?)))
             }

@@ -109,7 +109,7 @@ impl Launchers {
 fn script(member: &Member, package: &Package) -> String {
     let mut script = format!("cd {} || exit\nunset {ADDRESS_VARIABLE}\n", quote(&member.dir.to_string_lossy()));
     let restored = member.env().get_key_value(ADDRESS_VARIABLE);
-    for (name, value) in member.own_env.iter().filter(|(name, _)| !name.contains('-')).chain(restored) {
+    for (name, value) in member.child_env().iter().filter(|(name, _)| !name.contains('-')).chain(restored) {
         script += &format!("export {}\n", quote(&format!("{name}={value}")));
     }
     script + &format!("exec {} \"$@\"\n", quote(&package.executable.to_string_lossy()))

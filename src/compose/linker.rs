@@ -19,9 +19,6 @@ use crate::{
 
 pub const ORDER_VARIABLE: &str = "tfcompose_after";
 
-/// Arguments that hold addresses rather than values.
-const STATIC_ARGUMENTS: [&str; 3] = ["depends_on", "providers", "provider"];
-
 pub struct Linker<'a> {
     pub estate: &'a Estate,
     pub id: MemberId,
@@ -42,6 +39,11 @@ impl Linker<'_> {
         &self.estate[self.id]
     }
 
+    fn rewriter<'r>(&'r self, scope: Option<ModuleScope<'r>>) -> Rewriter<'r> {
+        let lists_estate = self.member().files.listed.iter().any(|dir| self.estate.dir.starts_with(dir));
+        Rewriter { member: self.member(), module: self.module, way: self.way, lists_estate, scope }
+    }
+
     fn dir(&self, node: NodeId) -> String {
         if node == 0 { self.module.into() } else { format!("{}-{node}", self.module) }
     }
@@ -58,7 +60,7 @@ impl Linker<'_> {
         for node in 0..self.member().tree.nodes.len() {
             self.emit_module(node, root, &mut files)?;
         }
-        let rewriter = Rewriter { member: self.member(), module: self.module, way: self.way, scope: None };
+        let rewriter = self.rewriter(None);
         for (index, text) in self.member().files.templates.values().enumerate() {
             let mut edits = Edits::default();
             rewriter.edit(text, &hcl::parse_template(text)?, &mut edits);
@@ -75,8 +77,7 @@ impl Linker<'_> {
         let reads = || member.reads.iter().filter(|read| read.node == node);
         let linked = reads().filter(|read| remote_state::is_linked(self.estate, read, self.role));
         let linked_reads: &BTreeSet<_> = &linked.map(|read| read.name.as_str()).collect();
-        let rewriter =
-            Rewriter { member, module: self.module, way: self.way, scope: Some(ModuleScope { path, linked_reads }) };
+        let rewriter = self.rewriter(Some(ModuleScope { path, linked_reads }));
 
         let mut added = Generated::default();
         added.line(self.providers.required(node), None);
@@ -133,7 +134,7 @@ impl Linker<'_> {
         for provisioner in item.body.blocks_of("provisioner") {
             self.edit_provisioner(file, provisioner, rewriter, edits);
         }
-        let is_meta = |name: &str| item.kind != "locals" && STATIC_ARGUMENTS.contains(&name);
+        let is_meta = |name: &str| item.kind != "locals" && name == "depends_on";
         let own = item.body.attributes.iter().filter(|attribute| !is_meta(&attribute.name));
         own.for_each(|attribute| rewriter.edit(&file.text, &attribute.value, edits));
         for inner in &item.body.blocks {
@@ -180,7 +181,7 @@ impl Linker<'_> {
         let optional = |path: &str, tilde| format!("({path} == null ? null : {})", way.resolve(path, tilde));
         match provisioner.label(0) {
             "local-exec" => {
-                let mut env = self.member().own_env.clone();
+                let mut env = self.member().child_env();
                 env.insert(
                     ADDRESS_VARIABLE.into(),
                     self.member().env().get(ADDRESS_VARIABLE).cloned().unwrap_or_default(),

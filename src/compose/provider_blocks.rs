@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     estate::{
-        Declaration, Member, MemberId, NodeId, ProviderSource, Requirement, flag, may_serve_only_functions,
-        requirements, takes_path, variable,
+        Declaration, Member, MemberId, NodeId, ProviderSource, Requirement, flag, hands_on, requirements, takes_path,
+        variable,
     },
     hcl::{Body, Edits, Expr, Generated, Kind, Origin, Reference, Site, Syntax, literal, parenthesised, quote},
 };
@@ -47,6 +47,8 @@ pub struct MemberProviders {
     sources: BTreeMap<ProviderSource, String>,
     /// The keys of the blocks that its root module loses.
     moved: BTreeSet<String>,
+    /// The names for which its root module gains an empty block.
+    added: Vec<String>,
     /// The `providers` argument of its module call.
     pub passed: BTreeMap<String, String>,
     pub map: ProviderMap,
@@ -72,20 +74,35 @@ impl RootProviders {
                 .collect(),
             blocks: Vec::new(),
         };
+        let root = member.tree.root();
+        let calls_functions =
+            |name: &str| root.files.iter().any(|file| file.text.contains(&format!("provider::{name}::")));
         // OpenTofu never starts a passed provider that has no configuration and no resource. It is inherited anyway.
         let defaults = requirements[0]
             .iter()
-            .filter(|(name, _)| !may_serve_only_functions(member.tree.root(), name))
+            .filter(|(name, _)| !calls_functions(name) || hands_on(root, name))
             .filter_map(|(name, wanted)| Some((name.clone(), launchers.get(&wanted.source)?.local_name())));
         let (mut passed, mut moved) = (defaults.collect::<BTreeMap<_, _>>(), BTreeSet::new());
 
-        for block in member.tree.root().declared("provider") {
+        // A call can name only a provider that was passed, or that has a block.
+        let needs_block = |name: &str| self.placeholders.contains(name) && hands_on(root, name);
+        let mut added = Vec::new();
+        for (name, wanted) in &requirements[0] {
+            if let Some(source) = sources.get(&wanted.source)
+                && needs_block(name)
+                && root.get(&format!("provider.{name}")).is_none()
+            {
+                map.blocks.push(ProviderBlock { source: source.clone(), alias: None, lifted: None });
+                added.push(name.clone());
+            }
+        }
+        for block in root.declared("provider") {
             let Some(requirement) = requirements[0].get_mut(block.label(0)) else { continue };
             let Some(&launcher) = launchers.get(&requirement.source) else { continue };
             let alias = block.attribute("alias").and_then(|alias| alias.value().as_literal()).map(str::to_owned);
             let name = block.key.strip_prefix("provider.").unwrap_or_default();
             let lifted = match standalone_body(member, block) {
-                Some(body) if body.is_empty() && alias.is_none() => {
+                Some(body) if body.is_empty() && alias.is_none() && !needs_block(name) => {
                     moved.insert(block.key.to_owned());
                     continue;
                 }
@@ -106,7 +123,7 @@ impl RootProviders {
             map.blocks.push(ProviderBlock { source: self.launchers.source(launcher), alias, lifted });
         }
         passed.retain(|name, _| !self.placeholders.contains(name));
-        MemberProviders { requirements, sources, moved, passed, map }
+        MemberProviders { requirements, sources, moved, added, passed, map }
     }
 
     /// The inside of the composed root's `required_providers`.
@@ -176,9 +193,11 @@ impl MemberProviders {
             let aliases = Vec::from_iter(BTreeSet::from_iter(wanted.aliases.iter().map(String::as_str))).join(", ");
             Some(format!("{name} = {{ source = {source}, configuration_aliases = [{aliases}] }}\n"))
         };
+        let added = self.added.iter().filter(|_| node == 0).map(|name| format!("\nprovider {} {{}}", quote(name)));
         format!(
-            "terraform {{\nrequired_providers {{\n{}}}\n}}",
-            self.requirements[node].iter().filter_map(entry).collect::<String>()
+            "terraform {{\nrequired_providers {{\n{}}}\n}}{}",
+            self.requirements[node].iter().filter_map(entry).collect::<String>(),
+            added.collect::<String>()
         )
     }
 }

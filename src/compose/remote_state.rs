@@ -75,11 +75,15 @@ pub fn regenerate(
 
     let outside = outside_config(read, &backend, &config, rewriter);
     let served = sources(estate, read).filter(|(_, upstream)| upstream.is_some()).count();
+    // No origin goes with it: an error there means that we misjudged the address, and the member then runs alone.
+    let path = stand_in_path(estate, read, block, role, [&backend, &workspace, &config]);
     if served == 0 {
-        out.line(format!("backend = {backend}\nworkspace = {workspace}\nconfig = {outside}"), origin);
+        out.line(format!("backend = {backend}\nconfig = {outside}"), origin);
+        match read.is_resolved() && !read.instances.is_empty() {
+            true => out.line(format!("workspace = [{workspace}, {path}][0]"), None),
+            false => out.line(format!("workspace = {workspace}"), origin),
+        }
     } else {
-        // No origin: an error here means that we misjudged the address, and the member then runs alone.
-        let path = stand_in_path(estate, read, block, role, [&backend, &workspace, &config]);
         if served == read.instances.len() {
             out.line(format!("backend = \"local\"\nconfig = {{ path = {path} }}"), None);
         } else {
@@ -141,11 +145,10 @@ fn outside_config(read: &Read, backend: &str, config: &str, rewriter: &Rewriter)
 /// The data source's value with the linked outputs in it.
 fn with_links(block: Declaration) -> String {
     let data = format!("data.terraform_remote_state.{}", block.label(1));
-    let may_be_disabled = || block.base().blocks().any(|inner| inner.attribute("enabled").is_some());
     match (block.attribute("for_each"), block.attribute("count")) {
         (Some(_), _) => format!("{{ for key, read in {data} : key => {} }}", with_linked_outputs("read")),
         (_, Some(_)) => format!("[for read in {data} : {}]", with_linked_outputs("read")),
-        _ if may_be_disabled() => format!("{data} == null ? null : {}", with_linked_outputs(&data)),
+        _ if block.may_be_disabled() => format!("{data} == null ? null : {}", with_linked_outputs(&data)),
         _ => with_linked_outputs(&data),
     }
 }

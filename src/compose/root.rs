@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     estate::{Assigned, Declaration, Estate, MemberId, Symbol, Typing, flag, variable},
-    hcl::{Generated, quote},
+    hcl::{Generated, parenthesised, quote},
     plan::{
         Secrets,
         address::{self, module_name},
@@ -166,7 +166,11 @@ impl Composer<'_> {
         for output in member.tree.root().declared("output") {
             let (name, sensitive) = (output.label(0), flag(output, "sensitive"));
             let label = quote(&address::output_name(id, name));
-            let block = format!("output {label} {{\nvalue = module.{module}.{name}\nsensitive = {sensitive}\n}}");
+            // OpenTofu stores it.
+            let deprecated =
+                output.attribute("deprecated").map(|why| format!("deprecated = {}\n", parenthesised(why.text())));
+            let arguments = format!("sensitive = {sensitive}\n{}", deprecated.unwrap_or_default());
+            let block = format!("output {label} {{\nvalue = module.{module}.{name}\n{arguments}}}");
             call.line(block, Some(&output.base().origin()));
         }
         call.push(&outside.text, None);

@@ -37,7 +37,7 @@ pub struct InjectedArguments {
 impl InjectedArguments {
     pub fn read(env: &Env, dir: &Path) -> Result<Self, Problem> {
         let mut arguments = Self::default();
-        for name in ["TF_CLI_ARGS", "TF_CLI_ARGS_init", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply"] {
+        for name in ["TF_CLI_ARGS_init", "TF_CLI_ARGS_plan", "TF_CLI_ARGS_apply", "TF_CLI_ARGS"] {
             let refuse = |what: String| {
                 Problem::new(format!("{name} {what}"))
                     .hint("take it out of the environment, and use tfcompose's own option")

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     hcl::{self, Call, Expr, Kind, Part, Site},
-    paths::clean,
+    paths::{HOME_NAME, clean},
 };
 
 const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
@@ -112,6 +112,9 @@ impl FileUse {
                 }
             }
         }
+        if !search.haystacks.is_empty() {
+            search.named_outside();
+        }
         let mut searched = BTreeSet::new();
         while let Some(dir) = search.haystacks.pop_first() {
             if searched.insert(dir.clone()) {
@@ -162,6 +165,18 @@ impl Search<'_> {
         }
     }
 
+    /// A template outside the haystacks can be found only if some string names it.
+    fn named_outside(&mut self) {
+        let tree = self.tree;
+        for (id, node) in tree.nodes.iter().enumerate() {
+            let strings = node.module.files.iter().flat_map(|file| file.text.split('"'));
+            for string in strings.filter(|string| string.contains("../")) {
+                let path = string.replace("${path.module}", &node.path).replace("${path.root}", ".");
+                self.template(&clean(&tree.root().dir.join(path)), id);
+            }
+        }
+    }
+
     /// Once, though a call in `for_each` is met again for each instance that it makes.
     fn list(&mut self, dir: &Path, pattern: &str) {
         if self.globbed.insert((dir.into(), pattern.into())) {
@@ -196,7 +211,9 @@ pub fn glob(dir: &Path, pattern: &str) -> Option<Vec<String>> {
     }
     let matcher = globset::GlobBuilder::new(pattern).literal_separator(true).build().ok()?.compile_matcher();
     let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
-    let walk = ignore::WalkBuilder::new(dir).standard_filters(false).follow_links(true).max_depth(depth).build();
+    let mut walk = ignore::WalkBuilder::new(dir);
+    walk.standard_filters(false).follow_links(true).max_depth(depth);
+    let walk = walk.filter_entry(|entry| entry.file_name() != HOME_NAME).build();
     let entries: Vec<_> = walk.flatten().take(MAX_SEARCHED_FILES).collect();
     let files = entries.iter().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
     let names =

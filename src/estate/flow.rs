@@ -87,9 +87,18 @@ pub fn is_lookup(block: Declaration) -> bool {
 
 /// Whether what a resource is created with stands, whatever a later plan finds.
 fn keeps_first_values(block: Declaration) -> bool {
-    let mut inner = block.parts().flat_map(|part| part.blocks());
+    let mut inner = block.blocks();
     block.kind() == "resource"
         && inner.any(|inner| inner.item.kind == "provisioner" || inner.attribute("ignore_changes").is_some())
+}
+
+/// Whether it is a variable that looks at no part of its value, as a type or a validation would.
+fn takes_anything(tree: &Tree, (node, key): &Symbol) -> bool {
+    tree.nodes[*node].module.get(key).is_some_and(|declared| {
+        declared.kind() == "variable"
+            && declared.blocks().next().is_none()
+            && declared.attribute("type").is_none_or(|wanted| wanted.text() == "any")
+    })
 }
 
 fn resource_address(tree: &Tree, (node, key): &Symbol) -> Option<String> {
@@ -179,6 +188,9 @@ impl Flow {
                     edges.needs.entry(target.clone()).or_default().push(call.clone());
                     self.connect(tree, edges, target, node, argument.item);
                 }
+                for inner in block.blocks() {
+                    inner.item.body.each_attribute(&mut |given| self.connect(tree, edges, call.clone(), node, given));
+                }
             }
             (kind, None) => {
                 block.each_attribute(&mut |attribute| self.connect(tree, edges, symbol.clone(), node, attribute));
@@ -196,7 +208,7 @@ impl Flow {
     fn connect(&mut self, tree: &Tree, edges: &mut Edges, target: Symbol, node: NodeId, attribute: &Attribute) {
         let only_orders = attribute.name == "depends_on";
         // A name for the whole of a read uses nothing by itself: its own users are traced through it.
-        let names_it = target.1.starts_with("local.") || target.1.starts_with("variable.");
+        let names_it = target.1.starts_with("local.") || takes_anything(tree, &target);
         let is_alias = names_it && attribute.value.as_reference().is_some();
         attribute.value.each_site(&mut |site| {
             let Site::Reference(reference) = site else { return };
@@ -268,11 +280,7 @@ impl Flow {
         for (node, block) in tree.declarations() {
             let upstreams = self.blocks.get(&(node, block.key.to_owned())).into_iter().flatten();
             // Alone, the condition would stop the member at its plan.
-            if block
-                .parts()
-                .flat_map(|part| part.blocks())
-                .any(|inner| inner.item.body.blocks_of("postcondition").next().is_some())
-            {
+            if block.blocks().any(|inner| inner.item.body.blocks_of("postcondition").next().is_some()) {
                 let all = upstreams.clone().map(|id| Tap { member: *id, output: None, through: Through::Values });
                 self.used.extend(all.clone());
                 tested.extend(all);
@@ -368,7 +376,7 @@ fn symbol(tree: &Tree, node: NodeId, reference: Reference, only_orders: bool) ->
 }
 
 fn asks_to_create_first(block: Declaration) -> bool {
-    let lifecycles = block.parts().flat_map(|part| part.blocks()).filter(|inner| inner.item.kind == "lifecycle");
+    let lifecycles = block.blocks().filter(|inner| inner.item.kind == "lifecycle");
     lifecycles
         .filter_map(|lifecycle| lifecycle.attribute("create_before_destroy"))
         .last()

@@ -194,6 +194,12 @@ impl Loader<'_> {
 }
 
 impl Member {
+    /// What a provider or a provisioner must be given, on top of what a composed run hands down.
+    pub fn child_env(&self) -> Env {
+        let withheld = ["TF_WORKSPACE", "TF_DATA_DIR"].into_iter().filter_map(|name| self.env().get_key_value(name));
+        self.own_env.iter().chain(withheld).map(|(name, value)| (name.clone(), value.clone())).collect()
+    }
+
     pub fn workspace(&self) -> &str {
         &self.backend.workspace
     }

@@ -39,8 +39,7 @@ pub use member::Member;
 pub use module::{Declaration, In, Module, Modules, read_values};
 pub use problem::Problem;
 pub use providers::{
-    DependencyLock, LOCK_FILE, ProviderSource, Requirement, may_serve_only_functions, requirements, served_by,
-    written_by,
+    DependencyLock, LOCK_FILE, ProviderSource, Requirement, hands_on, requirements, served_by, written_by,
 };
 use rayon::prelude::*;
 pub use reads::{Read, ReadInstance};

@@ -56,7 +56,7 @@ impl<'a> In<'a, Block> {
         self.item.body.attributes.iter().map(move |item| In { file: self.file, item })
     }
 
-    pub fn blocks(self) -> impl Iterator<Item = In<'a, Block>> {
+    pub fn blocks(self) -> impl DoubleEndedIterator<Item = In<'a, Block>> {
         self.item.body.blocks.iter().map(move |item| In { file: self.file, item })
     }
 }
@@ -115,6 +115,16 @@ impl<'a> Declaration<'a> {
 
     pub fn is_repeated(self) -> bool {
         self.attribute("for_each").or(self.attribute("count")).is_some()
+    }
+
+    /// The blocks directly inside it, overridden ones too.
+    pub fn blocks(self) -> impl DoubleEndedIterator<Item = In<'a, Block>> {
+        self.parts().flat_map(In::blocks)
+    }
+
+    /// OpenTofu's `enabled` can make it null.
+    pub fn may_be_disabled(self) -> bool {
+        self.blocks().any(|inner| inner.item.kind == "lifecycle" && inner.attribute("enabled").is_some())
     }
 
     pub fn is_remote_state(self) -> bool {
@@ -202,8 +212,9 @@ fn key_of(block: &Block) -> String {
 impl Module {
     pub fn load(dir: &Path, flavor: Flavor) -> Self {
         let mut module = Self { dir: dir.into(), ..Self::default() };
+        let json = if flavor == Flavor::Tofu { Syntax::TofuJsonModule } else { Syntax::JsonModule };
         match configuration_files(dir, flavor) {
-            Ok(paths) => paths.iter().for_each(|path| match File::read(path, Syntax::JsonModule) {
+            Ok(paths) => paths.iter().for_each(|path| match File::read(path, json) {
                 Ok(file) => module.add(file),
                 Err(error) => module.problems.push(Problem::unreadable(path, error)),
             }),

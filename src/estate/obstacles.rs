@@ -8,7 +8,7 @@ use super::{
     variables,
 };
 use crate::{
-    hcl::{Block, Origin, Site},
+    hcl::{Attribute, Block, Call, Expr, Origin, Reference, Site},
     tool::Flavor,
 };
 
@@ -80,7 +80,7 @@ pub fn find(member: &Member) -> Option<String> {
     member.tree.nodes.iter().enumerate().find_map(|(id, node)| {
         node.module.blocks().find_map(|block| {
             let what = in_block(member, id, block)
-                .or_else(|| in_expressions(block, || *templates_may_read).map(Into::into))?;
+                .or_else(|| in_expressions(block, member.backend.flavor, || *templates_may_read).map(Into::into))?;
             Some(format!("{what} at {}", place(&block.origin(), member)))
         })
     })
@@ -98,6 +98,10 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
         "terraform" if member.backend.flavor == Flavor::Terraform && !has_constant_backend(block) => {
             "a computed backend"
         }
+        // Terraform ignores it in a module.
+        "removed" if node == 0 && member.backend.flavor == Flavor::Terraform && inner().any(is_provisioner) => {
+            "a provisioner in a `removed` block"
+        }
         "import" if node != 0 => "an import in a child module",
         "import" if block.attribute("to").is_none_or(|to| to.value().as_reference().is_none()) => "an unusual import",
         _ if block.attribute("depends_on").is_some_and(|all| kind != "locals" && !all.text().starts_with('[')) => {
@@ -112,9 +116,13 @@ fn in_block(member: &Member, node: NodeId, block: In<Block>) -> Option<String> {
     Some(what.into())
 }
 
+fn is_provisioner(block: &Block) -> bool {
+    block.kind == "provisioner"
+}
+
 /// The binary itself looks for a provisioner's interpreter and for the SSH agent.
 fn needs_own_process(member: &Member, block: &Block) -> bool {
-    block.kind == "provisioner"
+    is_provisioner(block)
         && match block.label(0) {
             "local-exec" => member.own_env.contains_key("PATH") && block.body.attribute("interpreter").is_some(),
             _ => member.own_env.contains_key("SSH_AUTH_SOCK"),
@@ -137,20 +145,23 @@ fn may_hold_file_calls(member: &Member) -> bool {
         || sources.any(|file| file.text.lines().any(may_call))
 }
 
-fn in_expressions(block: In<Block>, templates_may_read: impl Fn() -> bool) -> Option<&'static str> {
+fn in_expressions(block: In<Block>, flavor: Flavor, templates_may_read: impl Fn() -> bool) -> Option<&'static str> {
     let mut found = None;
+    // Terraform gives a template string no file functions.
+    let is_fetched = |call: &Call| {
+        let source = call.arguments.first().and_then(Expr::as_reference);
+        flavor == Flavor::Tofu && source.is_some_and(|source| source.root == "data")
+    };
     block.item.body.each_attribute(&mut |attribute| {
         attribute.value.each_site(&mut |site| match site {
             Site::Call(call) if takes_path(call) && call.expands && call.arguments.len() == 1 => {
                 found = Some("a file function with expanded arguments");
             }
-            Site::Call(call) if call.name == "templatestring" && templates_may_read() => {
+            Site::Call(call) if call.name == "templatestring" && (templates_may_read() || is_fetched(call)) => {
                 found = Some("a template string that may read files");
             }
             Site::Reference(name) if name.root == "data" && name.name(0) == Some("terraform_remote_state") => {
-                let mut attributes = (2..4).filter_map(|step| name.name(step)).take_while(|step| *step != "outputs");
-                let keyed_outputs = name.name(3) == Some("outputs");
-                if !keyed_outputs && attributes.any(|step| matches!(step, "config" | "backend" | "workspace")) {
+                if may_use_own_arguments(block, attribute, name) {
                     found = Some("a use of a read's own arguments");
                 }
             }
@@ -158,4 +169,17 @@ fn in_expressions(block: In<Block>, templates_may_read: impl Fn() -> bool) -> Op
         });
     });
     found
+}
+
+/// In a composed root, a read's `backend`, `workspace` and `config` name a stand-in.
+fn may_use_own_arguments(block: In<Block>, attribute: &Attribute, read: Reference) -> bool {
+    const ARGUMENTS: [&str; 3] = ["backend", "workspace", "config"];
+    if (2..4).any(|step| read.name(step) == Some("outputs")) || attribute.name == "depends_on" {
+        return false;
+    }
+    let is_exported = block.item.kind == "output" && attribute.value.as_reference().is_some();
+    let users = block.file.slice(if attribute.name == "for_each" { &block.item.span } else { &attribute.value.span });
+    let users = users.replace("terraform.workspace", "");
+    is_exported
+        || ARGUMENTS.iter().any(|name| users.contains(&format!(".{name}")) || users.contains(&format!("[\"{name}\"]")))
 }

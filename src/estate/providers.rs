@@ -99,11 +99,9 @@ fn passed(call: Declaration<'_>) -> impl Iterator<Item = [&str; 2]> {
     })
 }
 
-/// Whether a module calls the functions of this default provider, and names it in no module call.
-pub fn may_serve_only_functions(module: &Module, name: &str) -> bool {
-    let call = format!("provider::{name}::");
-    module.files.iter().any(|file| file.text.contains(&call))
-        && module.declared("module").flat_map(passed).all(|[_, own]| own != name)
+/// Whether a module names this default provider in a module call.
+pub fn hands_on(module: &Module, name: &str) -> bool {
+    module.declared("module").flat_map(passed).any(|[_, own]| own == name)
 }
 
 fn declared(module: &Module, flavor: Flavor) -> BTreeMap<String, Requirement> {

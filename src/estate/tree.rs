@@ -35,8 +35,10 @@ pub struct Tree {
     pub nodes: Vec<Node>,
     /// Some module comes from outside the checkout, so the binary must fetch it or find it current.
     pub downloads: bool,
-    /// Calls whose module is not on disk, or whose source is computed.
+    /// Calls whose module is not on disk.
     pub absent: Vec<Origin>,
+    /// Calls whose source only the binary works out.
+    pub computed: Vec<Origin>,
     pub problems: Vec<Problem>,
 }
 
@@ -82,6 +84,10 @@ impl Tree {
                     Some(_) => {
                         tree.downloads = true;
                         installed.get(&calls.join(".")).filter(|path| dir.join(path).is_dir()).cloned()
+                    }
+                    None if call.attribute("source").is_some() => {
+                        tree.computed.push(origin);
+                        continue;
                     }
                     None => None,
                 };

@@ -128,6 +128,7 @@ pub struct Call {
     pub arguments: Vec<Expr>,
     /// The last argument is followed by `...`.
     pub expands: bool,
+    pub span: Span,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

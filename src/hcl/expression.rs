@@ -176,17 +176,15 @@ impl Parser<'_> {
     }
 
     fn named(&mut self, first: &str) -> Parsed<Kind> {
-        let mut name = first.to_owned();
+        let (start, mut name) = (self.at - first.len(), first.to_owned());
         while self.eat("::") {
             name.push_str("::");
             name.push_str(self.expect_name()?);
         }
         if self.eat("(") {
             let name = name.strip_prefix("core::").unwrap_or(&name).to_owned();
-            return self.enclosed(")", |parser| {
-                let arguments = parser.list(')')?;
-                Ok(Kind::Call(Call { name, arguments, expands: parser.eat("...") }))
-            });
+            let (arguments, expands) = self.enclosed(")", |parser| Ok((parser.list(')')?, parser.eat("..."))))?;
+            return Ok(Kind::Call(Call { name, arguments, expands, span: start..self.at }));
         }
         Ok(match name.as_str() {
             "null" => Kind::Null,

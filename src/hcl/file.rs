@@ -31,6 +31,8 @@ pub enum Syntax {
     Native,
     /// A `.tf.json` file.
     JsonModule,
+    /// The same for OpenTofu, to which the settings of a backend are templates too.
+    TofuJsonModule,
     /// A `.tfvars.json` file, in which no string is a template.
     JsonValues,
 }
@@ -93,7 +95,7 @@ impl File {
         let mut error = None;
         match syntax {
             Syntax::Native => file.text = source.to_owned(),
-            Syntax::JsonModule | Syntax::JsonValues => match json::to_native(source, syntax) {
+            Syntax::JsonModule | Syntax::TofuJsonModule | Syntax::JsonValues => match json::to_native(source, syntax) {
                 Ok((text, marks)) => {
                     file.lines = marks.into_iter().map(|(here, there)| (here, file.origin(there).line)).collect();
                     file.text = text;

@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use indexmap::IndexMap;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
@@ -23,6 +24,7 @@ fn labels(parent: &str, kind: &str) -> Option<usize> {
         ("", _)
         | ("terraform", "required_providers" | "cloud" | "encryption")
         | ("resource" | "data" | "ephemeral" | "removed" | "module", "lifecycle")
+        | ("lifecycle" | "output", "precondition" | "postcondition")
         | ("variable", "validation") => Some(0),
         _ => None,
     }
@@ -47,7 +49,6 @@ fn strings(parent: &str, argument: &str) -> Strings {
         | ("moved" | "removed", "from" | "to")
         | ("lifecycle", "ignore_changes" | "replace_triggered_by") => Strings::Expressions,
         ("variable" | "terraform" | "backend" | "cloud" | "required_providers" | "values", _)
-        | ("module", "source" | "version")
         | ("output", "description") => Strings::Literal,
         _ => Strings::Templates,
     }
@@ -80,13 +81,14 @@ pub(super) fn to_native(source: &str, syntax: Syntax) -> Parsed<(String, Vec<(us
         offset: source.split_inclusive('\n').take(error.line().saturating_sub(1)).map(str::len).sum(),
         message: format!("invalid JSON: {error}"),
     })?;
-    let mut translation = ToNative { source, text: String::new(), marks: Vec::new() };
+    let mut translation = ToNative { source, syntax, text: String::new(), marks: Vec::new() };
     translation.body(if syntax == Syntax::JsonValues { "values" } else { "" }, root)?;
     Ok((translation.text, translation.marks))
 }
 
 struct ToNative<'a> {
     source: &'a str,
+    syntax: Syntax,
     text: String,
     marks: Vec<(usize, usize)>,
 }
@@ -122,22 +124,39 @@ impl<'a> ToNative<'a> {
     }
 
     fn body(&mut self, parent: &str, raw: &'a RawValue) -> Parsed<()> {
-        for (name, value) in self.members(raw)? {
-            if name == "//" {
+        let members = self.members(raw)?;
+        // The only name that may be repeated is that of a nested block, which a list of them stands for as well.
+        let mut nested = IndexMap::<&str, Vec<&RawValue>>::new();
+        if matches!(parent, "resource" | "data" | "ephemeral" | "provider" | "lifecycle") {
+            let unknown =
+                members.iter().filter(|(name, value)| labels(parent, name).is_none() && value.get().starts_with('{'));
+            unknown.for_each(|(name, value)| nested.entry(name).or_default().push(value));
+        }
+        for &(ref name, value) in &members {
+            let repeated = nested.get(name.as_str()).filter(|all| all.len() > 1);
+            if name == "//" || repeated.is_some_and(|all| value.get().starts_with('{') && !std::ptr::eq(all[0], value))
+            {
                 continue;
             }
-            if !is_name(&name) {
+            if !is_name(name) {
                 if parent == "values" {
                     continue;
                 }
                 return Err(self.error(value, format!("{name:?} is not the name of an argument or a block")));
             }
-            match labels(parent, &name) {
-                Some(count) => self.blocks(&name, name.clone(), count, value)?,
+            match labels(parent, name) {
+                Some(count) => self.blocks(name, name.clone(), count, value)?,
                 None => {
                     self.marks.push((self.text.len(), self.offset(value)));
-                    self.text.extend([&name, " = "]);
-                    self.value(strings(parent, &name), value, 0)?;
+                    self.text.extend([name, " = "]);
+                    let strings = match parent {
+                        "backend" | "cloud" if self.syntax == Syntax::TofuJsonModule => Strings::Templates,
+                        _ => strings(parent, name),
+                    };
+                    match repeated {
+                        Some(all) => self.list(strings, all, 0)?,
+                        None => self.value(strings, value, 0)?,
+                    }
                     self.text.push('\n');
                 }
             }
@@ -167,14 +186,7 @@ impl<'a> ToNative<'a> {
         }
         match raw.get().as_bytes().first() {
             Some(b'"') => self.string(strings, &self.decode::<String>(raw, "a valid string")?, raw)?,
-            Some(b'[') => {
-                self.text.push('[');
-                for item in self.decode::<Vec<&RawValue>>(raw, "an array")? {
-                    self.value(strings, item, depth + 1)?;
-                    self.text.push_str(", ");
-                }
-                self.text.push(']');
-            }
+            Some(b'[') => self.list(strings, &self.decode::<Vec<_>>(raw, "an array")?, depth)?,
             Some(b'{') => {
                 self.text.push('{');
                 for (key, value) in self.decode::<Members>(raw, "an object")?.0 {
@@ -189,6 +201,16 @@ impl<'a> ToNative<'a> {
             }
             _ => self.text.push_str(raw.get()),
         }
+        Ok(())
+    }
+
+    fn list(&mut self, strings: Strings, items: &[&'a RawValue], depth: usize) -> Parsed<()> {
+        self.text.push('[');
+        for item in items {
+            self.value(strings, item, depth + 1)?;
+            self.text.push_str(", ");
+        }
+        self.text.push(']');
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::Report;
-use crate::private;
+use crate::{paths::HOME_NAME, private};
 
 /// Of the journal, kept states, saved plans and reports.
 pub const FORMAT: u32 = 1;
@@ -62,7 +62,7 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
 
 impl Home {
     pub fn of(estate: &Path) -> Self {
-        Self(estate.join(".tfcompose"))
+        Self(estate.join(HOME_NAME))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

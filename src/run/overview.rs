@@ -55,6 +55,9 @@ pub fn overview(
                 )))),
             }
         }
+        unresolved.extend(member.tree.computed.iter().map(|origin| {
+            one_line(&format!("any read in the module at {}: its source is computed", session.source_line(origin)))
+        }));
         unresolved
             .extend(member.variables.unreadable.iter().map(|problem| one_line(&session.refusal(problem).to_string())));
         MemberInfo {

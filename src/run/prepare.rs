@@ -49,6 +49,8 @@ pub struct Run {
     alone: RefCell<BTreeMap<MemberId, String>>,
     /// Members whose state the binary finds where we find none.
     misplaced: RefCell<BTreeSet<MemberId>>,
+    /// Members that failed in what we generated, perhaps because we misjudged a read.
+    misfits: RefCell<BTreeSet<MemberId>>,
     stocks: RefCell<BTreeMap<MemberId, Rc<Stock>>>,
     scratch_dirs: Cell<usize>,
 }
@@ -122,6 +124,7 @@ impl Run {
             estate: RefCell::new(Rc::new(estate)),
             alone: RefCell::new(alone),
             misplaced: RefCell::default(),
+            misfits: RefCell::default(),
             stocks: RefCell::default(),
             is_unattended: *purpose == Purpose::Apply(Approval::EveryRound),
             scratch_dirs: Cell::new(0),
@@ -196,6 +199,18 @@ impl Run {
         self.alone.borrow_mut().entry(id).or_insert(reason);
         self.providers.forget(id);
         self.session.note(&self.estate()[id].name, |report| report.alone = self.alone(id));
+    }
+
+    pub fn give_up_composing(&self, id: MemberId, error: &str) {
+        self.misfits.borrow_mut().insert(id);
+        self.send_alone(id, format!("it could not be composed: {error}"));
+    }
+
+    /// Whether it may read a member that is not known to be its upstream.
+    pub fn may_read_anyone(&self, id: MemberId) -> bool {
+        let member = &self.estate()[id];
+        let is_misfit = self.misfits.borrow().contains(&id);
+        !member.tree.computed.is_empty() || member.reads.iter().any(|read| is_misfit || !read.is_resolved())
     }
 
     pub fn lock_timeout(&self) -> Duration {

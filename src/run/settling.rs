@@ -73,7 +73,7 @@ impl Settling {
             });
             let follows_an_apply = relations.ancestors.ones().any(|upstream| applied.contains(&upstream));
             let has_new_files = follows_an_apply && manifest.has_other_sources(&now, &estate[id].name);
-            let is_provisional = impact.provisional(&estate, id, before[id].as_deref()).is_some();
+            let is_provisional = impact.provisional(run, id, before[id].as_deref()).is_some();
             if !(saw_stale_output || has_new_files || is_provisional) {
                 continue;
             }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Bindings, Evaluator, MAX_RECURSION, ScopeId, functions,
+    unify::unify,
     value::{Evaluated, Halt, Value},
 };
 use crate::hcl::{Access, Call, Expr, For, Kind, Loop, Operator, Part, Step};
@@ -57,12 +58,20 @@ impl Evaluator<'_> {
             }
             Kind::Conditional(branches) => {
                 let [condition, yes, no] = &**branches;
-                let chosen = if eval(condition)?.boolean()? { yes } else { no };
-                eval(chosen)?
+                let (chosen, other) = if eval(condition)?.boolean()? { (yes, no) } else { (no, yes) };
+                match eval(chosen)? {
+                    // No other type can change these.
+                    value @ (Value::Text(_) | Value::Null) => value,
+                    value => unify(&[value, eval(other).unwrap_or(Value::Unknown)]).swap_remove(0),
+                }
             }
-            Kind::Chain(first, rest) => rest
-                .iter()
-                .try_fold(eval(first)?, |left, (operator, right)| operate(&left, *operator, &eval(right)?))?,
+            Kind::Chain(first, rest) => {
+                rest.iter().try_fold(eval(first)?, |left, (operator, right)| match eval(right) {
+                    // Only newer releases leave the right side out when the left decides.
+                    Err(_) if matches!(operator, Operator::Or | Operator::And) => Err(Halt::Unknown),
+                    right => operate(&left, *operator, &right?),
+                })?
+            }
             Kind::Traversal(base, steps) => self.traverse(eval(base)?, steps, scope, bound)?,
             Kind::Template(parts) => match parts.as_slice() {
                 [Part::Interpolation(only)] => eval(only)?,
@@ -189,8 +198,13 @@ fn operate(left: &Value, operator: Operator, right: &Value) -> Evaluated {
     };
     let equal = || match (left, right) {
         (Value::Unknown, _) | (_, Value::Unknown) => Err(Halt::Unknown),
-        // Whether collections are equal depends on types that we do not track.
+        // Whether these are equal depends on types that we do not track.
         (Value::List(_) | Value::Set(_) | Value::Map(_), Value::List(_) | Value::Set(_) | Value::Map(_)) => {
+            Err(Halt::Unknown)
+        }
+        (Value::Text(_), Value::Bool(_) | Value::Integer(_)) | (Value::Bool(_) | Value::Integer(_), Value::Text(_))
+            if left.text() == right.text() =>
+        {
             Err(Halt::Unknown)
         }
         _ => Ok(left == right),

@@ -4,7 +4,10 @@ use std::{fs, path::Path, rc::Rc};
 
 use regex::Regex;
 
-use super::value::{Evaluated, Halt, Value};
+use super::{
+    unify::{uniform, unify},
+    value::{Evaluated, Halt, Value},
+};
 use crate::{estate::files::glob, paths::clean};
 
 /// Bounds what one call can build or read.
@@ -20,13 +23,14 @@ pub fn call(name: &str, arguments: &[Value], dir: &Path) -> Evaluated {
     let items = |index| argument(index)?.items();
     let entries = |index| argument(index)?.entries();
     Ok(match name {
-        "sensitive" | "nonsensitive" | "tomap" => argument(0)?.clone(),
+        "sensitive" | "nonsensitive" => argument(0)?.clone(),
+        "tomap" => uniform(argument(0)?),
         "tostring" | "tonumber" | "tobool" | "tolist" | "toset" if *argument(0)? == Value::Null => Value::Null,
         "tostring" => Value::Text(text(0)?),
         "tonumber" => Value::Integer(argument(0)?.integer()?),
         "tobool" => Value::Bool(argument(0)?.boolean()?),
-        "tolist" => Value::list(items(0)?.iter().cloned()),
-        "toset" => argument(0)?.to_set()?,
+        "tolist" => Value::list(unify(items(0)?)),
+        "toset" => uniform(argument(0)?).to_set()?,
 
         "lower" => text(0)?.to_lowercase().into(),
         "upper" => text(0)?.to_uppercase().into(),
@@ -93,7 +97,7 @@ pub fn call(name: &str, arguments: &[Value], dir: &Path) -> Evaluated {
         }
         "concat" | "setunion" => {
             let joined = Value::list(arguments.iter().map(Value::items).collect::<Evaluated<Vec<_>>>()?.concat());
-            if name == "concat" { joined } else { joined.to_set()? }
+            if name == "concat" { joined } else { uniform(&joined).to_set()? }
         }
         "flatten" => Value::list(flatten(argument(0)?)?),
         "contains" => Value::Bool(argument(0)?.known()?.items()?.contains(argument(1)?.known()?)),
@@ -125,7 +129,7 @@ pub fn call(name: &str, arguments: &[Value], dir: &Path) -> Evaluated {
             [only] => only.clone(),
             _ => return Err(Halt::Invalid),
         },
-        "coalesce" => arguments.iter().find(|value| !is_blank(value)).ok_or(Halt::Invalid)?.clone(),
+        "coalesce" => unify(arguments).into_iter().find(|value| !is_blank(value)).ok_or(Halt::Invalid)?,
         "coalescelist" => arguments.iter().find(|list| list.items() != Ok(&[])).ok_or(Halt::Invalid)?.clone(),
         _ => return Err(Halt::Unknown),
     })

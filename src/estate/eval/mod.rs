@@ -5,6 +5,7 @@
 
 mod expression;
 mod functions;
+mod unify;
 mod value;
 
 use std::{
@@ -13,6 +14,7 @@ use std::{
     path::Path,
 };
 
+use unify::uniform;
 pub use value::Value;
 use value::{Evaluated, Halt};
 
@@ -180,7 +182,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn is_single(&self, node: NodeId) -> bool {
-        self.tree.call(node).is_some_and(|(_, call)| !call.is_repeated())
+        self.tree.call(node).is_some_and(|(_, call)| !call.is_repeated() && !call.may_be_disabled())
     }
 
     pub fn variable(&self, scope: ScopeId, name: &str) -> Value {
@@ -227,10 +229,15 @@ impl<'a> Evaluator<'a> {
             ("number", _) => Value::Integer(value.integer()?),
             ("bool", _) => Value::Bool(value.boolean()?),
             ("optional", Some(inner)) => converted(value, inner),
-            ("list", Some(inner)) => Value::list(value.items()?.iter().map(|item| converted(item, inner))),
-            ("set", Some(inner)) => Value::list(value.items()?.iter().map(|item| converted(item, inner))).to_set()?,
+            ("list" | "set", Some(inner)) => {
+                let list = uniform(&Value::list(value.items()?.iter().map(|item| converted(item, inner))));
+                if name == "set" { list.to_set()? } else { list }
+            }
             ("map", Some(inner)) => {
-                Value::map(value.entries()?.iter().map(|(key, value)| (key.clone(), converted(value, inner))))
+                uniform(&Value::map(value.entries()?.iter().map(|(key, value)| (key.clone(), converted(value, inner)))))
+            }
+            ("tuple", Some(inner)) => {
+                Value::list(value.items()?.iter().zip(inner.items()).map(|(item, wanted)| converted(item, wanted)))
             }
             ("object", Some(fields)) => {
                 let given = value.entries()?;

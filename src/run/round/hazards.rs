@@ -81,6 +81,7 @@ impl Linking<'_> {
         let fixed = self
             .flipped_replacement(id, changing)
             .or_else(|| self.unknown_where_it_matters(id))
+            .or_else(|| self.early_action(id, own))
             .or_else(|| self.generated_file(id, changing));
         if let Some(reason) = fixed {
             return Some(Deferral::firm(reason));
@@ -122,19 +123,27 @@ impl Linking<'_> {
         if let Some(output) = find(&flow.in_providers, |output| output.unknown) {
             return Some(format!("a provider's configuration needs {output}, which is unknown until apply"));
         }
-        if let Some(lookup) = &flow.lookup_in_provider
-            && let Some(upstream) = self.ancestors(id).filter(|upstream| self.is_building(*upstream)).last()
-        {
-            return Some(format!(
-                "a provider's configuration needs {lookup}, which {} may change",
-                self.name(upstream)
-            ));
+        if let Some((lookup, upstream)) = flow.lookup_in_provider.as_ref().zip(self.last_building(id)) {
+            return Some(format!("a provider's configuration needs {lookup}, which {upstream} may change"));
         }
         if let Some(output) = find(&flow.tested_for_presence, |output| output.wholly_unknown) {
             return Some(format!("it has a fallback for {output}, which may yet turn out null"));
         }
         let tap = flow.in_file_paths.iter().find(|tap| self.is_changing(tap.member))?;
         Some(format!("it reads a file by a path from {}", self.name(tap.member)))
+    }
+
+    fn last_building(&self, id: MemberId) -> Option<&str> {
+        self.ancestors(id).filter(|upstream| self.is_building(*upstream)).last().map(|upstream| self.name(upstream))
+    }
+
+    /// An action that comes before its resource waits for nothing that the resource waits for.
+    fn early_action(&self, id: MemberId, own: &Findings) -> Option<String> {
+        let (action, upstream) = own.first(&["invoke"]).zip(self.last_building(id))?;
+        let mut sources = self.estate[id].tree.nodes.iter().flat_map(|node| &node.module.files);
+        let is_early =
+            sources.any(|file| ["before_create", "before_update"].iter().any(|event| file.text.contains(event)));
+        is_early.then(|| format!("{action} could run before {upstream} has applied"))
     }
 
     /// Functions read files at plan and again at apply, and the binary fails if the two differ.
@@ -156,8 +165,7 @@ impl Linking<'_> {
     /// outputs would do harm, one goes first.
     fn among_peers(&self, id: MemberId, own: &Findings) -> Option<Deferral> {
         let relations = &self.estate.relations;
-        let could_be_any = self.estate[id].reads.iter().any(|read| !read.is_resolved());
-        let others = if could_be_any { &self.candidates } else { &relations[id].peers };
+        let others = if self.run.may_read_anyone(id) { &self.candidates } else { &relations[id].peers };
         let goes_ahead = |other: &&MemberId| {
             **other != id
                 && !self.deferred.contains_key(other)

@@ -220,7 +220,7 @@ impl<'a> Linking<'a> {
             return false;
         }
         let Some(misfit) = findings.misfit.clone() else { return true };
-        self.run.send_alone(id, format!("it could not be composed: {misfit}"));
+        self.run.give_up_composing(id, &misfit);
         self.latest.remove(&id);
         false
     }

@@ -20,8 +20,8 @@ fn is_only_stored(kind: &str) -> bool {
 fn is_sweeping(estate: &Estate, id: MemberId, address: &str, action: Action) -> bool {
     let block = address::without_keys(address);
     let has_provisioner = || {
-        let parts = estate[id].tree.find(&block).into_iter().flat_map(|(_, declared)| declared.parts());
-        parts.flat_map(|part| part.blocks()).any(|inner| inner.item.kind == "provisioner")
+        let mut inner = estate[id].tree.find(&block).into_iter().flat_map(|(_, declared)| declared.blocks());
+        inner.any(|inner| inner.item.kind == "provisioner")
     };
     match action.destroys() {
         true => !block.rsplit('.').nth(1).is_some_and(is_only_stored) || has_provisioner(),
@@ -47,9 +47,10 @@ impl Impact {
     }
 
     /// Why a member must be planned again afterwards. `state` is the one that it was planned from.
-    pub fn provisional(&self, estate: &Estate, id: MemberId, state: Option<&State>) -> Option<String> {
+    pub fn provisional(&self, run: &Run, id: MemberId, state: Option<&State>) -> Option<String> {
+        let estate = &run.estate();
         let (member, relations) = (&estate[id], &estate.relations[id]);
-        if self.applying.iter().any(|other| *other != id) && member.reads.iter().any(|read| !read.is_resolved()) {
+        if self.applying.iter().any(|other| *other != id) && run.may_read_anyone(id) {
             return Some("one of its reads is unresolved".into());
         }
         let last_of = |members: &BTreeSet<MemberId>| {

@@ -91,7 +91,7 @@ impl Round {
                     .map(|deferral| Deferral { reason: one_line(&session.mask(&deferral.reason)), ..*deferral }),
                 alone: run.alone(id),
                 provisional: impact
-                    .provisional(&estate, id, run.vault.state(id).as_deref())
+                    .provisional(run, id, run.vault.state(id).as_deref())
                     .filter(|_| entry.deferred.is_none() && run.options.mode != plan::Mode::Destroy),
                 unknown_reads: unknown.collect::<BTreeSet<_>>().into_iter().collect(),
                 diagnostics: entry.remarks.iter().map(|remark| session.diagnostic(remark)).collect(),

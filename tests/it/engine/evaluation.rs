@@ -16,6 +16,10 @@ variable "shape" {
   type    = object({ name = string, zones = optional(set(string), ["b", "a"]), size = optional(number) })
   default = { name = 7 }
 }
+variable "loose" {
+  type    = map(any)
+  default = { a = { on = true, n = 1 }, b = { on = "auto", n = 2 } }
+}
 locals {
   names  = ["east", "west"]
   config = { bucket = "b", role = terraform_data.r.id, nested = { n = 2 } }
@@ -68,10 +72,17 @@ format("%s/%03d/%v%%", "a", 7, true)
 [basename("a/b.tf"), dirname("a/b/c"), basename(abspath(path.root)), path.module, terraform.workspace, tonumber("07")]
 [jsondecode(file("data.json")).a, yamldecode("a: [1, x]\nb: true"), fileexists("nothing"), fileset(".", "**/*.tf")]
 merge([{ a = 1 }, { b = 2 }]...)
+[var.loose, tomap({ a = 1, b = "x" }), tolist([[1], ["a", true]]), toset([1, "1"]), coalesce(1, "a"), true ? 1 : "a"]
 "#;
 
-const UNKNOWN: [&str; 5] =
-    ["local.config.role", "try(local.config.role, \"d\")", "timestamp()", "1 / 3", "[1] == tolist([1])"];
+const UNKNOWN: [&str; 6] = [
+    "local.config.role",
+    "try(local.config.role, \"d\")",
+    "timestamp()",
+    "1 / 3",
+    "try(true || null.a, 1)",
+    "[1] == tolist([1])",
+];
 
 pub fn load(estate: &Estate) -> Result<Loaded, tfcompose::estate::Problem> {
     let (dir, env) = (estate.root.clone(), BTreeMap::new().into());
