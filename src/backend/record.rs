@@ -22,6 +22,11 @@ struct Wire {
 const GO_ZERO_TIME: &str = "0001-01-01T00:00:00Z";
 
 impl LockRecord {
+    /// Such as `apply`.
+    pub fn operation_name(&self) -> String {
+        self.operation.trim_start_matches("OperationType").to_lowercase()
+    }
+
     /// A record for an apply by this user on this host, now, under a fresh id.
     pub fn new(info: String, version: String) -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into_owned();

@@ -55,7 +55,11 @@ pub async fn unlock(args: args::Unlock, global: &Global, console: &Console) -> E
             console.err.print(&describe(&member, &held));
             match id {
                 Some(id) if id == held.holder.id => id,
-                Some(id) => return Err(Error::new(format!("{member}: its lock is not {id}; nothing was released"))),
+                Some(id) => {
+                    return Err(Error::new(format!(
+                        "{member}: its lock has another id than `{id}`; nothing was released"
+                    )));
+                }
                 None => confirm(&member, held.holder.id, &options, console).await?,
             }
         }
@@ -117,7 +121,7 @@ fn describe(member: &MemberName, held: &HeldLock) -> String {
 /// Such as "by ci@runner for 3h 12m (apply)".
 pub fn holder(record: &LockRecord) -> String {
     let since = record.created.map(|created| format!(" for {}", age(created))).unwrap_or_default();
-    let operation = record.operation.trim_start_matches("OperationType").to_lowercase();
+    let operation = record.operation_name();
     let operation = if operation.is_empty() { operation } else { format!(" ({operation})") };
     one_line(&format!("by {}{since}{operation}", record.who))
 }

@@ -54,6 +54,11 @@ fn row(report: &Report) -> [String; 6] {
         .map(|member| member.name.to_string());
     let mut what: Vec<_> =
         touched.chain(report.releases.iter().map(|release| format!("unlocked {}", release.member))).collect();
+    if let Some(failure) = report.failure.as_ref().filter(|_| what.is_empty()) {
+        what.push(
+            failure.to_string().lines().next().unwrap_or_default().trim_end_matches(':').chars().take(60).collect(),
+        );
+    }
     if what.len() > 4 {
         let more = what.drain(3..).count();
         what.push(format!("{more} more"));

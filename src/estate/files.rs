@@ -1,9 +1,10 @@
 //! The files that a member's configuration reads through functions.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs,
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
 use super::{
@@ -11,11 +12,13 @@ use super::{
     eval::{Bindings, Evaluator, ScopeId, Value},
 };
 use crate::{
-    hcl::{self, Call, Expr, Kind, Part, Site},
+    hcl::{self, Block, Call, Expr, Kind, Loop, Part, Site},
     paths::{HOME_NAME, clean},
 };
 
 const MAX_TEMPLATE_BYTES: u64 = 4 << 20;
+/// Deeper than this, as in a template that calls itself, arguments are taken for unknown.
+const MAX_FOLLOWED_TEMPLATES: usize = 8;
 const MAX_SEARCHED_FILES: usize = 5_000;
 
 /// Whether a function resolves its first argument against the working directory.
@@ -41,6 +44,8 @@ pub fn takes_path(call: &Call) -> bool {
 pub struct FileUse {
     /// Absolute, whether or not they exist.
     pub paths: BTreeSet<PathBuf>,
+    /// Those of them that are named by way of no loop variable and no template's argument.
+    pub named_outright: BTreeSet<PathBuf>,
     /// The directories in which `fileset` looks.
     pub listed: BTreeSet<PathBuf>,
     /// Some path is not known before a plan.
@@ -49,11 +54,32 @@ pub struct FileUse {
     pub templates: BTreeMap<PathBuf, String>,
 }
 
-fn file_calls<'a>(expr: &'a Expr, calls: &mut Vec<&'a Call>) {
-    expr.each_site(&mut |site| match site {
-        Site::Call(call) if takes_path(call) => calls.push(call),
+/// A loop or a `dynamic` block.
+#[derive(Clone, Copy)]
+enum Repetition<'a> {
+    Loop(&'a Loop),
+    Dynamic(&'a Block),
+}
+
+/// A call of a file function, and what repeats it, outermost first.
+type FileCall<'a> = (&'a Call, Vec<Repetition<'a>>);
+
+fn file_calls<'a>(expr: &'a Expr, within: &[Repetition<'a>]) -> Vec<FileCall<'a>> {
+    let mut calls = Vec::new();
+    expr.each_site_in_loops(&mut |site, loops| match site {
+        Site::Call(call) if takes_path(call) => {
+            calls.push((call, within.iter().copied().chain(loops.iter().copied().map(Repetition::Loop)).collect()));
+        }
         _ => {}
     });
+    calls
+}
+
+fn file_calls_in<'a>(block: &'a Block, within: &[Repetition<'a>]) -> Vec<FileCall<'a>> {
+    let inner: Vec<_> =
+        within.iter().copied().chain((block.kind == "dynamic").then_some(Repetition::Dynamic(block))).collect();
+    let own = block.body.attributes.iter().flat_map(|attribute| file_calls(&attribute.value, within));
+    own.chain(block.body.blocks.iter().flat_map(|nested| file_calls_in(nested, &inner))).collect()
 }
 
 fn read_template(path: &Path) -> Option<(String, Expr)> {
@@ -63,16 +89,29 @@ fn read_template(path: &Path) -> Option<(String, Expr)> {
 }
 
 pub fn calls_file_functions(path: &Path) -> bool {
-    read_template(path).is_some_and(|(_, template)| {
-        let mut calls = Vec::new();
-        file_calls(&template, &mut calls);
-        !calls.is_empty()
-    })
+    read_template(path).is_some_and(|(_, template)| !file_calls(&template, &[]).is_empty())
 }
 
 fn is_the_binarys(path: &Path) -> bool {
     let name = path.to_string_lossy();
     [".tf", ".tofu", ".tf.json", ".tfstate", ".backup"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Where a call is evaluated.
+#[derive(Clone)]
+struct Place {
+    node: NodeId,
+    scope: ScopeId,
+    bindings: Bindings,
+    is_outright: bool,
+    /// How many templates deep it is.
+    templates: usize,
+}
+
+impl Place {
+    fn with(&self, more: impl IntoIterator<Item = (String, Value)>) -> Self {
+        Self { bindings: self.bindings.iter().cloned().chain(more).collect(), is_outright: false, ..*self }
+    }
 }
 
 struct Search<'a> {
@@ -81,8 +120,11 @@ struct Search<'a> {
     found: FileUse,
     /// Where a template whose path is unknown might be.
     haystacks: BTreeSet<PathBuf>,
-    examined: BTreeSet<PathBuf>,
-    globbed: BTreeSet<(PathBuf, String)>,
+    /// None for a template that calls no file function.
+    parsed: HashMap<PathBuf, Option<Rc<Expr>>>,
+    /// Templates, with their arguments.
+    examined: BTreeSet<(PathBuf, Value)>,
+    globbed: BTreeSet<(PathBuf, String, bool)>,
 }
 
 impl FileUse {
@@ -92,13 +134,13 @@ impl FileUse {
             tree,
             found: Self::default(),
             haystacks: BTreeSet::new(),
+            parsed: HashMap::new(),
             examined: BTreeSet::new(),
             globbed: BTreeSet::new(),
         };
         for (id, node) in tree.nodes.iter().enumerate() {
             for block in node.module.blocks() {
-                let mut calls = Vec::new();
-                block.item.body.each_attribute(&mut |attribute| file_calls(&attribute.value, &mut calls));
+                let calls = file_calls_in(block.item, &[]);
                 if calls.is_empty() {
                     continue;
                 }
@@ -106,14 +148,12 @@ impl FileUse {
                 for scope in evaluator.scopes_of(id) {
                     let instances = declaration.map(|declaration| evaluator.instances(declaration, scope));
                     let bindings = instances.map(|all| all.into_iter().map(|instance| instance.bindings).collect());
-                    for bindings in &bindings.unwrap_or_else(|| vec![Vec::new()]) {
-                        calls.iter().for_each(|call| search.call(call, id, scope, bindings));
+                    for bindings in bindings.unwrap_or_else(|| vec![Vec::new()]) {
+                        let place = Place { node: id, scope, bindings, is_outright: true, templates: 0 };
+                        calls.iter().for_each(|(call, within)| search.repeat(call, within, &place));
                     }
                 }
             }
-        }
-        if !search.haystacks.is_empty() {
-            search.named_outside();
         }
         let mut searched = BTreeSet::new();
         while let Some(dir) = search.haystacks.pop_first() {
@@ -121,7 +161,8 @@ impl FileUse {
                 let files =
                     ignore::WalkBuilder::new(dir).standard_filters(false).hidden(true).follow_links(true).build();
                 let files = files.flatten().take(MAX_SEARCHED_FILES).filter(|file| !is_the_binarys(file.path()));
-                files.for_each(|file| search.template(file.path(), 0));
+                let root = Place { node: 0, scope: 0, bindings: Vec::new(), is_outright: true, templates: 0 };
+                files.for_each(|file| search.template(file.path(), None, &root));
             }
         }
         search.found
@@ -129,13 +170,53 @@ impl FileUse {
 }
 
 impl Search<'_> {
-    fn call(&mut self, call: &Call, node: NodeId, scope: ScopeId, bindings: &Bindings) {
-        let dir = &self.tree.root().dir;
-        let text = |expr| self.evaluator.evaluate(expr, scope, bindings).text().ok();
+    fn evaluate(&self, expr: &Expr, place: &Place) -> Value {
+        self.evaluator.evaluate(expr, place.scope, &place.bindings)
+    }
+
+    fn is_known(&self, call: &Call, place: &Place) -> bool {
+        self.evaluate(&call.arguments[0], place).text().is_ok()
+    }
+
+    /// Goes through the repetitions for as long as the path depends on them.
+    fn repeat(&mut self, call: &Call, within: &[Repetition], place: &Place) {
+        let outermost = within.first().filter(|_| !self.is_known(call, place));
+        match outermost.and_then(|outermost| self.turns(*outermost, place)) {
+            Some(turns) => turns.iter().for_each(|turn| self.repeat(call, &within[1..], turn)),
+            None => self.call(call, place),
+        }
+    }
+
+    fn turns(&self, repetition: Repetition, place: &Place) -> Option<Vec<Place>> {
+        let collection = match repetition {
+            Repetition::Loop(over) => &over.collection,
+            Repetition::Dynamic(block) => &block.body.attribute("for_each")?.value,
+        };
+        let turn = |(key, value): (Value, Value)| match repetition {
+            Repetition::Loop(over) => {
+                place.with(over.key.clone().map(|name| (name, key)).into_iter().chain([(over.value.clone(), value)]))
+            }
+            Repetition::Dynamic(block) => {
+                let named = block.body.attribute("iterator").and_then(|name| name.value.as_reference());
+                let iterator = Value::map([("key".into(), key), ("value".into(), value)]);
+                place.with([(named.map_or(block.label(0), |name| name.root).into(), iterator)])
+            }
+        };
+        Some(self.evaluate(collection, place).pairs().ok()?.into_iter().map(turn).collect())
+    }
+
+    fn add(&mut self, path: PathBuf, place: &Place) {
+        self.found.named_outright.extend(place.is_outright.then(|| path.clone()));
+        self.found.paths.insert(path);
+    }
+
+    fn call(&mut self, call: &Call, place: &Place) {
+        let (dir, evaluator) = (&self.tree.root().dir, self.evaluator);
+        let text = |expr| evaluator.evaluate(expr, place.scope, &place.bindings).text().ok();
         let Some(path) = text(&call.arguments[0]).map(|path| clean(&dir.join(&*path))) else {
             self.found.open_ended |= call.name != "abspath";
             if call.name == "templatefile" {
-                self.haystacks.extend([dir, &self.tree.nodes[node].module.dir].map(PathBuf::clone));
+                self.haystacks.extend([dir, &self.tree.nodes[place.node].module.dir].map(PathBuf::clone));
                 let parts = if let Kind::Template(parts) = &call.arguments[0].kind { &parts[..] } else { &[] };
                 let known = parts.iter().map_while(|part| match part {
                     Part::Literal(literal) => Some(literal.clone()),
@@ -151,55 +232,49 @@ impl Search<'_> {
             "abspath" => {}
             "fileset" => {
                 match call.arguments.get(1).and_then(text) {
-                    Some(pattern) => self.list(&path, &pattern),
+                    Some(pattern) => self.list(&path, &pattern, place),
                     None => self.found.open_ended = true,
                 }
                 self.found.listed.insert(path);
             }
             name => {
                 if name == "templatefile" {
-                    self.template(&path, node);
+                    self.template(&path, call.arguments.get(1), place);
                 }
-                self.found.paths.insert(path);
-            }
-        }
-    }
-
-    /// A template outside the haystacks can be found only if some string names it.
-    fn named_outside(&mut self) {
-        let tree = self.tree;
-        for (id, node) in tree.nodes.iter().enumerate() {
-            let strings = node.module.files.iter().flat_map(|file| file.text.split('"'));
-            for string in strings.filter(|string| string.contains("../")) {
-                let path = string.replace("${path.module}", &node.path).replace("${path.root}", ".");
-                self.template(&clean(&tree.root().dir.join(path)), id);
+                self.add(path, place);
             }
         }
     }
 
     /// Once, though a call in `for_each` is met again for each instance that it makes.
-    fn list(&mut self, dir: &Path, pattern: &str) {
-        if self.globbed.insert((dir.into(), pattern.into())) {
+    fn list(&mut self, dir: &Path, pattern: &str, place: &Place) {
+        if self.globbed.insert((dir.into(), pattern.into(), place.is_outright)) {
             match glob(dir, pattern) {
-                Some(names) => self.found.paths.extend(names.iter().map(|name| dir.join(name))),
+                Some(names) => names.iter().for_each(|name| self.add(dir.join(name), place)),
                 None => self.found.open_ended = true,
             }
         }
     }
 
-    fn template(&mut self, path: &Path, node: NodeId) {
-        if !self.examined.insert(path.into()) {
+    fn template(&mut self, path: &Path, arguments: Option<&Expr>, caller: &Place) {
+        let parsed = self.parsed.entry(path.into()).or_insert_with(|| {
+            let (text, template) = read_template(path).filter(|(_, it)| !file_calls(it, &[]).is_empty())?;
+            self.found.templates.insert(path.into(), text);
+            Some(Rc::new(template))
+        });
+        let Some(template) = parsed.clone() else { return };
+        let arguments = arguments.filter(|_| caller.templates < MAX_FOLLOWED_TEMPLATES);
+        let arguments = arguments.map_or(Value::Unknown, |given| self.evaluate(given, caller));
+        if !self.examined.insert((path.into(), arguments.clone())) {
             return;
         }
-        let Some((text, template)) = read_template(path) else { return };
-        let mut calls = Vec::new();
-        file_calls(&template, &mut calls);
         // A template sees only its own arguments, whatever they are called.
-        let hidden =
-            ["var", "local", "path", "module", "terraform"].map(|name| (name.to_owned(), Value::Unknown)).into();
-        calls.iter().for_each(|call| self.call(call, node, 0, &hidden));
-        if !calls.is_empty() {
-            self.found.templates.insert(path.into(), text);
+        let hidden = ["var", "local", "path", "module", "terraform"].map(|name| (name.to_owned(), Value::Unknown));
+        let bare =
+            Place { scope: 0, bindings: hidden.into(), is_outright: true, templates: caller.templates + 1, ..*caller };
+        let given = bare.with(arguments.entries().cloned().unwrap_or_default());
+        for (call, within) in file_calls(&template, &[]) {
+            self.repeat(call, &within, if self.is_known(call, &bare) { &bare } else { &given });
         }
     }
 }

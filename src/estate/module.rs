@@ -122,6 +122,10 @@ impl<'a> Declaration<'a> {
         self.parts().flat_map(In::blocks)
     }
 
+    pub fn provisioners(self) -> impl Iterator<Item = In<'a, Block>> {
+        self.blocks().filter(|inner| inner.item.kind == "provisioner")
+    }
+
     /// OpenTofu's `enabled` can make it null.
     pub fn may_be_disabled(self) -> bool {
         self.blocks().any(|inner| inner.item.kind == "lifecycle" && inner.attribute("enabled").is_some())

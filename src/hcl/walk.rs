@@ -60,7 +60,12 @@ impl Expr {
 
     /// Visits sites in source order, a call before its arguments.
     pub fn each_site<'a>(&'a self, visit: &mut dyn FnMut(Site<'a>)) {
-        Walk { bound: Vec::new(), visit }.expr(self);
+        self.each_site_in_loops(&mut |site, _| visit(site));
+    }
+
+    /// The same, with the loops that each stands in, outermost first.
+    pub fn each_site_in_loops<'a>(&'a self, visit: &mut dyn FnMut(Site<'a>, &[&'a Loop])) {
+        Walk { loops: Vec::new(), visit }.expr(self);
     }
 
     /// Whether it refers to nothing and calls nothing.
@@ -72,15 +77,19 @@ impl Expr {
 }
 
 struct Walk<'a, 'v> {
-    bound: Vec<&'a str>,
-    visit: &'v mut dyn FnMut(Site<'a>),
+    loops: Vec<&'a Loop>,
+    visit: &'v mut dyn FnMut(Site<'a>, &[&'a Loop]),
 }
 
 impl<'a> Walk<'a, '_> {
+    fn is_bound(&self, name: &str) -> bool {
+        self.loops.iter().any(|over| over.value == name || over.key.as_deref() == Some(name))
+    }
+
     fn expr(&mut self, expr: &'a Expr) {
         if let Some(reference) = expr.as_reference() {
-            if !self.bound.contains(&reference.root) {
-                (self.visit)(Site::Reference(reference));
+            if !self.is_bound(reference.root) {
+                (self.visit)(Site::Reference(reference), &self.loops);
             }
             return self.steps(reference.steps);
         }
@@ -94,7 +103,7 @@ impl<'a> Walk<'a, '_> {
                 self.steps(steps);
             }
             Kind::Call(call) => {
-                (self.visit)(Site::Call(call));
+                (self.visit)(Site::Call(call), &self.loops);
                 self.all(&call.arguments);
             }
             Kind::Not(inner) | Kind::Negate(inner) | Kind::Parenthesised(inner) => self.expr(inner),
@@ -134,13 +143,12 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn within(&mut self, over: &'a Loop, body: impl FnOnce(&mut Self)) {
-        if over.collection.as_reference().is_none_or(|reference| !self.bound.contains(&reference.root)) {
-            (self.visit)(Site::Loop(&over.collection));
+        if over.collection.as_reference().is_none_or(|reference| !self.is_bound(reference.root)) {
+            (self.visit)(Site::Loop(&over.collection), &self.loops);
         }
         self.expr(&over.collection);
-        let outer = self.bound.len();
-        self.bound.extend(over.key.iter().chain([&over.value]).map(String::as_str));
+        self.loops.push(over);
         body(self);
-        self.bound.truncate(outer);
+        self.loops.pop();
     }
 }

@@ -210,7 +210,9 @@ impl Known {
         }
         spellings.sort_unstable();
         spellings.dedup();
-        let automaton = AhoCorasick::builder().kind(Some(AhoCorasickKind::ContiguousNFA)).build(&spellings);
+        let mut builder = AhoCorasick::builder();
+        let automaton =
+            builder.kind(Some(AhoCorasickKind::ContiguousNFA)).ascii_case_insensitive(true).build(&spellings);
         self.searchers.push(Searcher { automaton: automaton.ok(), spellings });
     }
 
@@ -313,6 +315,7 @@ mod tests {
             r#"a"b<c>'\''d${e}"#,
             "a%22b%3Cc%3E%27d%24%7Be%7D",
             "second line",
+            "SECOND Line",
             r"first line\n  second line",
         ] {
             assert_eq!(secrets.mask(&format!("x{spelling}y")), "x(sensitive)y", "{spelling}");

@@ -63,6 +63,11 @@ impl RawDiagnostic {
         self.severity == "error"
     }
 
+    /// A provider planned otherwise once it knew a value.
+    pub fn is_about_late_value(&self) -> bool {
+        self.summary == "Provider produced inconsistent final plan"
+    }
+
     /// A provider has no resource or data source of some type.
     pub fn is_about_unknown_type(&self) -> bool {
         matches!(self.summary.as_str(), "Invalid resource type" | "Invalid data source")

@@ -34,6 +34,8 @@ pub struct MemberActivity {
     /// Addresses at which an operation began.
     pub touched: BTreeSet<String>,
     pub failed: bool,
+    /// A create or an update began, which waits for the member's upstreams.
+    pub has_built: bool,
     pub done: Tally,
     /// With the id, where the event had one.
     pub created: BTreeMap<String, Option<String>>,
@@ -59,6 +61,7 @@ impl MemberActivity {
             Phase::Complete => self.done.record(step),
             Phase::Errored => self.failed = true,
         }
+        self.has_built |= matches!(step, Step::Create | Step::Update);
         if step == Step::Create {
             if phase == Phase::Start {
                 self.creating.insert(address.into());

@@ -173,12 +173,22 @@ impl<'a> Remains<'a> {
         self.activity.members.get(&id).unwrap_or(&IDLE)
     }
 
-    /// By its own events alone.
+    /// An update that turns out to be none sends no event. That a reader has begun shows that it is over.
+    fn was_overtaken(&self, id: MemberId) -> bool {
+        let (done, planned) = (self.activity(id).done, self.unit.planned[&id]);
+        let mut readers = self.unit.blockers.iter().filter(|(_, blockers)| blockers.contains(&id));
+        self.ended_cleanly
+            && (done.add, done.destroy) == (planned.add, planned.destroy)
+            && readers.any(|(reader, _)| self.activity(*reader).has_built)
+    }
+
+    /// Whatever became of its upstreams.
     fn own_outcome(&self, id: MemberId, was_interrupted: bool) -> MemberOutcome {
         let (activity, planned) = (self.activity(id), self.unit.planned[&id].total());
         match () {
             () if self.activity.succeeded => MemberOutcome::Applied,
             () if activity.failed && !was_interrupted => MemberOutcome::Failed,
+            () if !activity.failed && self.was_overtaken(id) => MemberOutcome::Applied,
             () if activity.touched.is_empty() && (planned > 0 || was_interrupted || !self.ended_cleanly) => {
                 MemberOutcome::NotStarted
             }

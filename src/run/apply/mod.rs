@@ -22,7 +22,7 @@ use self::{
     watch::{Watch, Watched},
 };
 use super::{
-    Event, Failure, MemberOutcome, ResourceReport, Stage, StateFate, Status, Step, Tally,
+    Event, Failure, MemberOutcome, NoticeKind, ResourceReport, Stage, StateFate, Status, Step, Tally,
     desk::stored_view,
     prepare::{Run, cores},
     round::{Round, Unit},
@@ -53,7 +53,8 @@ struct Application<'a> {
     units: Vec<(Rc<Unit>, JournalUnit)>,
 }
 
-pub async fn apply(run: &Run, round: &Round) -> Result<(), Halt> {
+/// Answers with the members that must finish in another round.
+pub async fn apply(run: &Run, round: &Round) -> Result<BTreeSet<MemberId>, Halt> {
     let mut application = Application { run, round, refreshed: BTreeMap::new(), units: Vec::new() };
     application.prepare()?;
     application.carry_out().await
@@ -136,7 +137,7 @@ impl Application<'_> {
         join_all(applies).await
     }
 
-    async fn carry_out(mut self) -> Result<(), Halt> {
+    async fn carry_out(mut self) -> Result<BTreeSet<MemberId>, Halt> {
         let (run, session, estate) = (self.run, &self.run.session, self.run.estate());
         self.round.applying().for_each(|id| session.status(&estate[id].name, Status::Waiting));
         let is_idle = |id: &MemberId| !self.round.entries[id].changes && !self.refreshed.contains_key(id);
@@ -165,6 +166,9 @@ impl Application<'_> {
             let _ = run.vault.journal([], |journal| journal.units.clear());
         }
 
+        let is_postponed = !was_interrupted
+            && remains.iter().all(|remains| remains.ended_cleanly)
+            && self.postpone(&mut watched, &mut members);
         for (id, harvest) in &members {
             let stored = run.vault.state(*id);
             self.conclude(*id, harvest, &remains[harvest.apply], applied.get(id).or(stored.as_deref()), &unfinished);
@@ -174,9 +178,28 @@ impl Application<'_> {
         match failure {
             _ if was_interrupted && !unfinished.is_empty() => Err(Halt::Stopped),
             Some(failure) => Err(failure.into()),
-            None if !unfinished.is_empty() => Err(Failure::new(Stage::Apply, "the apply did not finish").into()),
-            None => self.unwritten().map_or(Ok(()), |failure| Err(failure.into())),
+            None if !unfinished.is_empty() && !is_postponed => {
+                Err(Failure::new(Stage::Apply, "the apply did not finish").into())
+            }
+            None => self.unwritten().map_or(Ok(unfinished), |failure| Err(failure.into())),
         }
+    }
+
+    /// Takes the errors back if links caused them all: some providers plan otherwise once a value is known.
+    fn postpone(&self, watched: &mut [Watched], harvests: &mut BTreeMap<MemberId, Harvest>) -> bool {
+        let is_linked = |id: &MemberId| self.round.entries[id].role(*id).is_some_and(|role| !role.links.is_empty());
+        let errors = watched.iter().flat_map(|seen| &seen.remarks).filter(|(_, remark)| remark.raw.is_error());
+        let readers = errors.map(|(id, remark)| id.filter(|id| is_linked(id) && remark.raw.is_about_late_value()));
+        let Some(readers) = readers.collect::<Option<BTreeSet<_>>>().filter(|all| !all.is_empty()) else {
+            return false;
+        };
+        watched.iter_mut().for_each(|seen| seen.remarks.retain(|(_, remark)| !remark.raw.is_error()));
+        for id in readers {
+            harvests.entry(id).and_modify(|harvest| harvest.outcome = MemberOutcome::Partial);
+            let text = "a provider changed its plan once the upstream's values were known, so another round follows";
+            self.run.session.notice(NoticeKind::Info, format!("{}: {text}", self.run.estate()[id].name));
+        }
+        true
     }
 
     fn conclude(

@@ -145,7 +145,7 @@ impl Course<'_> {
         session.control.applying.set(true);
         run.pull().await?;
         let mut changes = match run.reread() {
-            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate).with_scripts_of(&proposal.manifest)),
+            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate).as_far_as(&proposal.manifest)),
             Err(failure) => vec![failure.to_string()],
         };
         if !(recovery::abandoned(session)?.is_empty() && recovery::kept(&run.vault, run.involved()).await?.is_empty()) {
@@ -161,7 +161,8 @@ impl Course<'_> {
         Err(failure.into())
     }
 
-    pub(super) async fn carry_out(&mut self, run: &Run, proposal: &Proposal) -> Result<(), Halt> {
+    /// Answers with the members that must finish in another round.
+    pub(super) async fn carry_out(&mut self, run: &Run, proposal: &Proposal) -> Result<BTreeSet<MemberId>, Halt> {
         let (session, round, estate) = (self.session, &proposal.round, run.estate());
         self.secure(run, proposal).await?;
         let applying: BTreeSet<_> = round.applying().collect();
@@ -195,8 +196,9 @@ impl Course<'_> {
         };
         let hooks = hooks::run_all(session, &estate, applying.iter().copied().filter(is_finished), Moment::AfterApply);
         let hooked = session.control.interrupt.run_until_cancelled(hooks).await.ok_or(Halt::Stopped);
-        applied?;
-        Ok(hooked?.map(drop)?)
+        let postponed = applied?;
+        hooked??;
+        Ok(postponed)
     }
 }
 

@@ -237,8 +237,8 @@ impl<'a> Course<'a> {
                     session.status(&run.estate()[*id].name, Status::NotStarted { because: because.clone() })
                 });
             }
-            applied?;
-            candidates = settling.next(run, &proposal.round, &proposal.manifest, &before)?;
+            candidates = applied?;
+            candidates.extend(settling.next(run, &proposal.round, &proposal.manifest, &before)?);
             if !candidates.is_empty() && session.control.stop.is_cancelled() {
                 return Err(Halt::Stopped);
             }
@@ -273,7 +273,7 @@ async fn restore(run: &Run, mut saved: Saved) -> Result<Proposal, Failure> {
     if !is_other_binary {
         saved.prepare(run).await.map_err(unusable)?;
     }
-    let manifest = Manifest::take(run, &run.estate()).with_scripts_of(saved.manifest());
+    let manifest = Manifest::take(run, &run.estate()).as_far_as(saved.manifest());
     let changes = saved.manifest().changes(&manifest);
     if !changes.is_empty() {
         return Err(stale(session, &changes));

@@ -137,7 +137,14 @@ impl<'r> PlanReader<'r> {
                 );
                 findings.misfit.get_or_insert_with(|| diagnostic.summary.clone());
             }
-            findings.remarks.push(Remark { raw: diagnostic.clone(), origin: origin.clone() });
+            // Each instance of a module reports the same.
+            let is_same = |Remark { raw, origin: other }: &Remark| {
+                (other, &raw.address, &raw.summary, &raw.detail)
+                    == (&origin, &diagnostic.address, &diagnostic.summary, &diagnostic.detail)
+            };
+            if !findings.remarks.last().is_some_and(is_same) {
+                findings.remarks.push(Remark { raw: diagnostic.clone(), origin: origin.clone() });
+            }
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::{findings::Findings, linking::Linking};
 use crate::{
     compose::{Role, create_first},
-    estate::{MemberId, Tap},
-    plan::{Deferral, PlannedOutput, address},
+    estate::MemberId,
+    plan::{Deferral, address},
 };
 
 impl Deferral {
@@ -23,7 +23,7 @@ impl Deferral {
 const DESTRUCTIVE: [&str; 2] = ["delete", "replace"];
 
 impl Linking<'_> {
-    fn name(&self, id: MemberId) -> &str {
+    pub fn name(&self, id: MemberId) -> &str {
         &self.estate[id].name
     }
 
@@ -75,15 +75,13 @@ impl Linking<'_> {
                 .ancestors(id)
                 .any(|upstream| self.findings(upstream).is_some_and(|theirs| theirs.error().is_some()));
             return (was_tried && !is_consequence && self.estate[id].problems.is_empty()).then(|| {
-                Deferral::firm(format!("it cannot be planned until {last} has applied: {}", error.raw.summary))
+                Deferral::firm(match self.missing_output(id) {
+                    Some(output) => format!("it reads {output}, which this round removes"),
+                    None => format!("it cannot be planned until {last} has applied: {}", error.raw.summary),
+                })
             });
         }
-        let fixed = self
-            .flipped_replacement(id, changing)
-            .or_else(|| self.unknown_where_it_matters(id))
-            .or_else(|| self.early_action(id, own))
-            .or_else(|| self.generated_file(id, changing));
-        if let Some(reason) = fixed {
+        if let Some(reason) = self.flipped_replacement(id, changing).or_else(|| self.blind_spot(id, own, changing)) {
             return Some(Deferral::firm(reason));
         }
         if self.is_let_in(id) {
@@ -92,18 +90,43 @@ impl Linking<'_> {
         if let Some(address) = own.first(&DESTRUCTIVE) {
             return Some(Deferral::advised(format!("it would destroy {address} before {last} has applied")));
         }
-        let deleting = changing
-            .iter()
-            .find(|upstream| self.findings(**upstream).is_some_and(|theirs| theirs.first(&["delete"]).is_some()));
-        let upstream = deleting.filter(|_| !own.changes.is_empty())?;
-        Some(Deferral::advised(format!("it must wait for the deletes in {}", self.name(*upstream))))
+        if let Some(upstream) = changing.iter().find(|upstream| self.deletes_too_late_for(**upstream, own)) {
+            return Some(Deferral::advised(format!("it must wait for the deletes in {}", self.name(*upstream))));
+        }
+        self.risky_view(id, own, last).map(Deferral::advised)
+    }
+
+    fn create_first(&self, id: MemberId) -> BTreeSet<String> {
+        create_first(&self.estate, id, self.run.vault.state(id).as_deref())
+    }
+
+    /// Nothing waits for a plain delete. The old half of a replacement that creates first goes last of all,
+    /// which suits a reader's updates, but would take with it a new object of the same name.
+    fn deletes_too_late_for(&self, upstream: MemberId, reader: &Findings) -> bool {
+        let Some(theirs) = self.findings(upstream).filter(|_| !reader.changes.is_empty()) else { return false };
+        let creates_first = || {
+            let flagged = self.create_first(upstream);
+            let mut replaced = theirs.changes.iter().filter(|(_, action)| action == "replace");
+            replaced.any(|(address, _)| flagged.contains(&address::without_keys(address)))
+        };
+        theirs.first(&["delete"]).is_some()
+            || (reader.first(&["create"]).and(theirs.first(&["replace"])).is_some() && creates_first())
+    }
+
+    /// An output that it uses and that its upstream no longer declares, as `member.output`.
+    pub fn missing_output(&self, id: MemberId) -> Option<String> {
+        let flow = self.estate.flow(id);
+        flow.used.difference(&flow.sinks.tested_for_presence).find_map(|tap| {
+            let (upstream, output) = (&self.estate[tap.member], tap.output.as_ref()?);
+            let is_gone = self.is_changed(tap) && upstream.tree.root().get(&format!("output.{output}")).is_none();
+            is_gone.then(|| format!("{}.{output}", upstream.name))
+        })
     }
 
     fn flipped_replacement(&self, id: MemberId, changing: &[MemberId]) -> Option<String> {
-        let own = |id| create_first(&self.estate, id, self.run.vault.state(id).as_deref());
-        own(id).first()?;
+        self.create_first(id).first()?;
         changing.iter().find_map(|&upstream| {
-            let theirs = own(upstream);
+            let theirs = self.create_first(upstream);
             let mut destroyed =
                 self.findings(upstream)?.changes.iter().filter(|(_, action)| DESTRUCTIVE.contains(&action.as_str()));
             let (address, _) = destroyed.find(|(address, _)| !theirs.contains(&address::without_keys(address)))?;
@@ -111,61 +134,12 @@ impl Linking<'_> {
         })
     }
 
-    fn unknown_where_it_matters(&self, id: MemberId) -> Option<String> {
-        let flow = self.estate.flow(id);
-        let find = |taps: &BTreeSet<Tap>, is_unknown: fn(&PlannedOutput) -> bool| {
-            taps.iter().filter(|tap| self.estate.relations[id].ancestors.contains(tap.member)).find_map(|tap| {
-                let share = self.latest(tap.member)?.unit.as_ref()?.share(tap.member)?;
-                let output = share.outputs().find(|output| tap.covers(&output.name) && is_unknown(output))?;
-                Some(format!("{}.{}", self.name(tap.member), output.name))
-            })
-        };
-        if let Some(output) = find(&flow.in_providers, |output| output.unknown) {
-            return Some(format!("a provider's configuration needs {output}, which is unknown until apply"));
-        }
-        if let Some((lookup, upstream)) = flow.lookup_in_provider.as_ref().zip(self.last_building(id)) {
-            return Some(format!("a provider's configuration needs {lookup}, which {upstream} may change"));
-        }
-        if let Some(output) = find(&flow.tested_for_presence, |output| output.wholly_unknown) {
-            return Some(format!("it has a fallback for {output}, which may yet turn out null"));
-        }
-        let tap = flow.in_file_paths.iter().find(|tap| self.is_changing(tap.member))?;
-        Some(format!("it reads a file by a path from {}", self.name(tap.member)))
-    }
-
-    fn last_building(&self, id: MemberId) -> Option<&str> {
-        self.ancestors(id).filter(|upstream| self.is_building(*upstream)).last().map(|upstream| self.name(upstream))
-    }
-
-    /// An action that comes before its resource waits for nothing that the resource waits for.
-    fn early_action(&self, id: MemberId, own: &Findings) -> Option<String> {
-        let (action, upstream) = own.first(&["invoke"]).zip(self.last_building(id))?;
-        let mut sources = self.estate[id].tree.nodes.iter().flat_map(|node| &node.module.files);
-        let is_early =
-            sources.any(|file| ["before_create", "before_update"].iter().any(|event| file.text.contains(event)));
-        is_early.then(|| format!("{action} could run before {upstream} has applied"))
-    }
-
-    /// Functions read files at plan and again at apply, and the binary fails if the two differ.
-    fn generated_file(&self, id: MemberId, changing: &[MemberId]) -> Option<String> {
-        let names = |id: MemberId| self.estate[id].files.paths.iter().filter_map(|path| path.file_name()?.to_str());
-        names(id).find_map(|name| {
-            let writes = |upstream: &&MemberId| {
-                let mut sources = self.estate[**upstream].tree.nodes.iter().flat_map(|node| &node.module.files);
-                let share = self.latest(**upstream).and_then(|last| last.unit.as_ref()?.share(**upstream));
-                self.is_building(**upstream)
-                    && !names(**upstream).any(|read| read == name)
-                    && (sources.any(|file| file.text.contains(name)) || share.is_some_and(|share| share.mentions(name)))
-            };
-            Some(format!("it reads {name}, which {} may write", self.name(*changing.iter().find(writes)?)))
-        })
-    }
-
     /// Peers in a cycle, and whatever an unresolved read may name, are never linked. Where stale
     /// outputs would do harm, one goes first.
     fn among_peers(&self, id: MemberId, own: &Findings) -> Option<Deferral> {
         let relations = &self.estate.relations;
-        let others = if self.run.may_read_anyone(id) { &self.candidates } else { &relations[id].peers };
+        let could_be_any = relations[id].ancestors.ones().chain([id]).any(|member| self.run.may_read_anyone(member));
+        let others = if could_be_any { &self.candidates } else { &relations[id].peers };
         let goes_ahead = |other: &&MemberId| {
             **other != id
                 && !self.deferred.contains_key(other)

@@ -317,6 +317,13 @@ impl<'a> Linking<'a> {
         None
     }
 
+    /// Whether it has objects that have left its configuration.
+    fn has_strays(&self, id: MemberId) -> bool {
+        let is_declared =
+            |object: Object| self.estate[id].tree.find(&without_keys(&object.resource.address())).is_some();
+        self.run.vault.state(id).is_some_and(|state| !state.objects().all(is_declared))
+    }
+
     /// The order is reversed, so it is the upstream that waits. Readers take stored outputs throughout.
     fn decide_destroy(&mut self) -> Recipe {
         let state = |id: MemberId| self.run.vault.state(id);
@@ -332,9 +339,7 @@ impl<'a> Linking<'a> {
         for (position, &id) in doomed.iter().enumerate().rev() {
             let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();
             // Nothing in a configuration can wait for an object that has left it.
-            let is_declared =
-                |object: Object| estate[id].tree.find(&without_keys(&object.resource.address())).is_some();
-            let has_strays = self.run.vault.state(id).is_some_and(|state| !state.objects().all(is_declared));
+            let has_strays = self.has_strays(id);
             let is_apart = |reader: &&MemberId| {
                 has_strays || self.deferred.contains_key(reader) || self.run.is_alone(**reader) || self.run.is_alone(id)
             };
@@ -358,7 +363,9 @@ impl<'a> Linking<'a> {
                 above.iter().copied().filter(|upstream| !above.iter().any(|between| is_above(*upstream, *between)));
             // A refresh replaces the stored dependencies with those of the configuration, so both must say it.
             let nearest: BTreeSet<_> = nearest.collect();
-            let role = Role { waits_for: nearest.clone(), deletes_before: nearest, ..Role::default() };
+            // What has left the configuration has only stored dependencies, and a member between may have vanished.
+            let deletes_before = if self.has_strays(id) { above.iter().copied().collect() } else { nearest.clone() };
+            let role = Role { waits_for: nearest, deletes_before, ..Role::default() };
             let was_alone = self.run.is_alone(id);
             if !self.has_failed(id, &role) {
                 if self.run.is_alone(id) != was_alone {

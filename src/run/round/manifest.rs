@@ -30,6 +30,7 @@ const REMEMBERED: usize = 20;
 type Ingredients = BTreeMap<String, String>;
 
 const FILE: &str = "the file";
+const INCLUDED: &str = "the included file";
 const SCRIPT: &str = "the script";
 const STATE: &str = "its state";
 const SETTLED: &str = "settled.json";
@@ -62,19 +63,20 @@ fn hash_file(path: &Path) -> Option<String> {
 
 fn sources(estate: &Estate, id: MemberId, scripts: &BTreeSet<PathBuf>) -> Ingredients {
     let member = &estate[id];
-    let label = |path: &Path| match path.starts_with(&estate.dir) || !member.files.paths.contains(path) {
-        true => format!("{FILE} {}", estate.relative(path).display()),
+    let label = |kind: &str, path: &Path| match path.starts_with(&estate.dir) || !member.files.paths.contains(path) {
+        true => format!("{kind} {}", estate.relative(path).display()),
         // Outside the estate, the way there depends on where the checkout is.
-        false => format!("{FILE} {}", path.file_name().unwrap_or_default().display()),
+        false => format!("{kind} {}", path.file_name().unwrap_or_default().display()),
     };
     let mut found = Ingredients::new();
     let mut add = |label: String, value: String| {
         found.entry(label).and_modify(|earlier| *earlier = hash([&*earlier, &value])).or_insert(value);
     };
     let files = member.tree.nodes.iter().flat_map(|node| &node.module.files);
-    files.for_each(|file| add(label(&file.path), hex::encode(file.hash)));
+    files.for_each(|file| add(label(FILE, &file.path), hex::encode(file.hash)));
     for path in &member.files.paths {
-        hash_file(path).into_iter().for_each(|value| add(label(path), value));
+        let kind = if member.files.named_outright.contains(path) { FILE } else { INCLUDED };
+        hash_file(path).into_iter().for_each(|value| add(label(kind, path), value));
     }
     for path in scripts {
         let label = format!("{SCRIPT} {}", estate.relative(path).display());
@@ -172,11 +174,13 @@ impl Manifest {
         lines
     }
 
-    /// Leaves out the scripts that an earlier manifest says nothing of, such as one that was built since.
-    pub fn with_scripts_of(mut self, earlier: &Self) -> Self {
+    /// Leaves out the scripts and included files that an earlier manifest says nothing of: a script may have been
+    /// built since, and a plan from 0.1.0 lists neither.
+    pub fn as_far_as(mut self, earlier: &Self) -> Self {
         for (name, own) in &mut self.members {
             own.retain(|what, _| {
-                !what.starts_with(SCRIPT) || earlier.members.get(name).is_some_and(|old| old.contains_key(what))
+                ![SCRIPT, INCLUDED].iter().any(|kind| what.starts_with(kind))
+                    || earlier.members.get(name).is_some_and(|old| old.contains_key(what))
             });
         }
         self
@@ -186,7 +190,8 @@ impl Manifest {
     pub fn changed_file(&self, now: &Self) -> Option<String> {
         self.members.iter().find_map(|(name, old)| {
             let new = now.members.get(name)?;
-            let (what, _) = old.iter().find(|(what, hash)| what.starts_with(FILE) && new.get(*what) != Some(hash))?;
+            let is_file = |what: &str| what.starts_with(FILE) || what.starts_with(INCLUDED);
+            let (what, _) = old.iter().find(|(what, hash)| is_file(what) && new.get(*what) != Some(hash))?;
             Some(one_line(&format!("{name}: {what} changed")))
         })
     }

@@ -12,6 +12,7 @@ mod review;
 pub mod saved;
 mod scripts;
 mod unit;
+mod views;
 
 use std::{collections::BTreeMap, rc::Rc};
 

@@ -180,6 +180,14 @@ fn conclude(linking: &Linking, covered: &BTreeMap<MemberId, &Attempt>) -> Round 
             .map(|upstream| Deferral::firm(format!("{} could not be planned", linking.estate[*upstream].name)));
         let deferred = linking.deferred.get(&id).cloned().or(blocked);
         let mut remarks = findings.map(|findings| findings.remarks.clone()).unwrap_or_default();
+        // Waiting will not mend this error, and after the round it is too late to keep the output.
+        if let Some(error) = findings.and_then(Findings::error).filter(|_| deferred.is_some())
+            && let Some(output) = linking.missing_output(id)
+        {
+            let summary = format!("it will fail once {output} is removed");
+            let warning = Remark::warning(summary, "Keep that output, or stop reading it in the same change.");
+            remarks.push(Remark { origin: error.origin.clone(), ..warning });
+        }
         remarks.retain(|remark| deferred.is_none() || !remark.raw.is_error());
         remarks.extend(linking.run.cautions(id));
         let unit = attempt.and_then(|attempt| attempt.unit.clone());

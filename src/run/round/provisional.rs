@@ -16,13 +16,14 @@ fn is_only_stored(kind: &str) -> bool {
         || ["random_", "time_", "tls_"].iter().any(|provider| kind.starts_with(provider))
 }
 
+pub fn may_drift(state: &State) -> bool {
+    state.objects().any(|object| !is_only_stored(&object.resource.kind))
+}
+
 /// Whether a change may take the objects of others with it, as a bucket does its contents.
 fn is_sweeping(estate: &Estate, id: MemberId, address: &str, action: Action) -> bool {
     let block = address::without_keys(address);
-    let has_provisioner = || {
-        let mut inner = estate[id].tree.find(&block).into_iter().flat_map(|(_, declared)| declared.blocks());
-        inner.any(|inner| inner.item.kind == "provisioner")
-    };
+    let has_provisioner = || estate[id].tree.find(&block).is_some_and(|(_, own)| own.provisioners().next().is_some());
     match action.destroys() {
         true => !block.rsplit('.').nth(1).is_some_and(is_only_stored) || has_provisioner(),
         false => action == Action::Invoke || (action == Action::Create && has_provisioner()),
@@ -65,7 +66,6 @@ impl Impact {
             return Some(format!("it may read a file that {upstream} writes"));
         }
         let upstream = last_of(&self.sweeping)?;
-        let may_drift = state?.objects().any(|object| !is_only_stored(&object.resource.kind));
-        may_drift.then(|| format!("what {upstream} destroys or runs may affect its objects"))
+        may_drift(state?).then(|| format!("what {upstream} destroys or runs may affect its objects"))
     }
 }

@@ -59,7 +59,7 @@ pub fn holder_fields(holder: &Holder, now: Timestamp) -> Vec<(&'static str, Stri
     let fields = [
         ("held by", record.who.clone()),
         ("since", since.unwrap_or_default()),
-        ("operation", record.operation.trim_start_matches("OperationType").to_lowercase()),
+        ("operation", record.operation_name()),
         ("id", holder.id.clone()),
         ("info", record.info.clone()),
         keeper,

@@ -1,4 +1,4 @@
-//! Every case in `tests/cases`, under both binaries, with the stock binary as the oracle.
+//! Every case in `tests/cases`, with the stock binary as the oracle.
 
 mod case;
 mod oracle;
@@ -16,10 +16,10 @@ fn check(name: &str, binary: &str) {
 }
 
 macro_rules! cases {
-    ($($name:ident)*; $($tofu_only:ident)*) => {
-        const NAMES: &[&str] = &[$(stringify!($name),)* $(stringify!($tofu_only),)*];
+    ($($name:ident)*; $($tofu_only:ident)*; $($terraform_only:ident)*) => {
+        const NAMES: &[&str] = &[$(stringify!($name),)* $(stringify!($tofu_only),)* $(stringify!($terraform_only),)*];
         cases!(tofu: $($name)* $($tofu_only)*);
-        cases!(terraform: $($name)*);
+        cases!(terraform: $($name)* $($terraform_only)*);
     };
     ($binary:ident: $($name:ident)*) => {
         mod $binary {
@@ -28,15 +28,22 @@ macro_rules! cases {
     };
 }
 
+// Under both binaries; under OpenTofu, for what is its own or is decided before any binary runs; under Terraform.
 cases! {
     alone_between awkward_syntax chain computed_address conditions create_before_destroy data_lookup dependencies
     destroy_order downloaded_module drift exact_values file_forms generated_files handover import_forms input_types
     json_syntax late_lookup late_null late_secret lookalike_names member_environment mutual_reads nested_secrets
-    no_guessed_replace null_and_defaults odd_paths order_through_idle outputs_only outside_read own_process overrides
-    partial_failure provider_blocks provider_directory provider_functions provider_names provider_versions quiet_changes refactor_only
-    read_conditions relative_files repeated_reads sensitive_reads swept_away templates_read_files unknown_for_each unresolved_read
-    upstream_fails_first variables whole_upstream wired_inputs workspaces;
-    optional_reads template_strings tofu_files
+    no_guessed_replace null_and_defaults odd_paths order_through_idle outputs_only outside_read overrides
+    own_process partial_failure provider_blocks provider_directory provider_functions provider_names
+    provider_versions quiet_changes read_conditions refactor_only relative_files repeated_reads root_only_forms
+    sensitive_reads swept_away templates_read_files unknown_for_each unresolved_read upstream_fails_first variables
+    whole_upstream wired_inputs workspaces;
+    computed_source_read create_first_whole_module deposed_handover destroy_stray_past_vanished evaluator_conversion
+    file_path_by_each file_path_by_middle guess_below_unresolved idle_guard_fails import_and_passed_default
+    late_validation lookup_in_idle_middle module_enabled_by_read optional_reads own_directory_in_fileset
+    provider_key_workspace provisioner_reads_state read_as_object template_strings tofu_files tofu_forms
+    typed_whole_null unchanged_middle_then_failure unknown_update validation_only_read;
+    action_before_upstream removed_provisioner
 }
 
 #[test]

@@ -104,3 +104,14 @@ fn packages_are_those_that_the_lock_file_names_and_are_checked_against_it() {
         estate.tfcompose(&["plan"]).exits(1).says("app").says("checksums");
     }
 }
+
+#[test]
+fn general_arguments_outrank_a_commands_own_and_a_provisioner_sees_the_exported_workspace() {
+    let main = "variable \"size\" {}\nresource \"terraform_data\" \"r\" {\n\
+                provisioner \"local-exec\" { command = \"echo ${var.size} $TF_WORKSPACE > seen\" }\n}";
+    let mut estate = Estate::new(&[("app/main.tf", main)]);
+    let env = [("TF_CLI_ARGS", "-var=size=general"), ("TF_CLI_ARGS_plan", "-var=size=own"), ("TF_WORKSPACE", "blue")];
+    estate.env.extend(env.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    estate.apply_with(&[]);
+    assert_eq!(estate.read("app/seen"), "general blue\n");
+}

@@ -119,3 +119,27 @@ fn a_root_that_the_list_of_members_leaves_out_is_mentioned() {
     let passed_over = estate.tfcompose(&["graph", "--json"]).exits(0).json()["passed_over"].clone();
     assert_eq!((passed_over.as_array().unwrap().len(), passed_over[0]["dir"].as_str()), (1, Some("cache")));
 }
+
+#[test]
+fn a_file_named_by_a_loop_or_a_templates_argument_makes_a_plan_stale() {
+    let main = r#"
+resource "terraform_data" "r" {
+  input = [templatefile("page.tftpl", { dir = path.module }), [for name in ["listed"] : file("${name}.txt")]]
+}"#;
+    let estate = Estate::new(&[("app/main.tf", main), ("app/page.tftpl", "${file(\"${dir}/footer.txt\")}")]);
+    let files = ["app/footer.txt", "app/listed.txt"];
+    files.iter().for_each(|file| estate.write(file, "old"));
+    estate.tfcompose(&["plan", "--out", "saved"]).exits(0);
+    files.iter().for_each(|file| estate.write(file, "new"));
+    estate.tfcompose(&["apply", "saved"]).exits(1).says("app/footer.txt changed").says("app/listed.txt changed");
+}
+
+#[test]
+fn a_nested_block_may_be_repeated_in_json_syntax() {
+    let source = |name: &str| format!(r#""source": {{"filename": "{name}", "content": "{name}"}}"#);
+    let zip = format!(r#"{{"type": "zip", "output_path": "out.zip", {}, {}}}"#, source("first"), source("second"));
+    let estate = Estate::new(&[("app/main.tf.json", &format!(r#"{{"data": {{"archive_file": {{"zip": {zip}}}}}}}"#))]);
+    estate.tfcompose(&["plan"]).exits(0);
+    let archive = zip::ZipArchive::new(std::fs::File::open(estate.root.join("app/out.zip")).unwrap()).unwrap();
+    assert_eq!(archive.len(), 2);
+}

@@ -51,7 +51,8 @@ fn a_read_is_traced_to_a_provider_through_locals_and_modules() {
         "variable \"up\" {}\noutput \"url\" { value = \"https://${var.up.id}\" }\noutput \"x\" { value = var.up.x }",
     );
     let loaded = super::evaluation::load(&estate).unwrap();
-    let reaching: Vec<_> = loaded.flow(1).in_providers.iter().map(|tap| (tap.member, tap.output.as_deref())).collect();
+    let reaching: Vec<_> =
+        loaded.flow(1).sinks.in_providers.iter().map(|tap| (tap.member, tap.output.as_deref())).collect();
     assert_eq!(reaching, [(0, Some("id"))]);
 }
 
@@ -269,4 +270,37 @@ fn an_outside_read_that_needs_a_file_of_its_member_runs_alone() {
     assert!(!alone());
     estate.write("app/key.json", "{}");
     assert!(alone());
+}
+
+#[test]
+fn a_member_that_changes_on_every_plan_applies_once_after_its_upstream() {
+    let app = r#"
+resource "terraform_data" "migrate" {
+  triggers_replace = uuid()
+  provisioner "local-exec" { command = "echo ran >> log" }
+}
+data "local_file" "own" { filename = "main.tf" }
+"#;
+    let estate = pair(app);
+    estate.apply_with(&[]);
+    assert_eq!(estate.read("app/log"), "ran\n");
+}
+
+#[test]
+fn a_condition_on_an_unknown_defers_only_what_it_would_not_hold_back() {
+    let guarded = "resource \"terraform_data\" \"guarded\" {\nlifecycle {\nprecondition {\ncondition = UP != \"\"\n\
+                   error_message = \"No id.\"\n}\n}\n}\nresource \"terraform_data\" \"later\" { input = terraform_data.guarded.id }";
+    let estate = pair(guarded);
+    assert_eq!(estate.plan_rows(&[])[1]["deferred"], json!(null));
+    estate.write("app/free.tf", r#"resource "terraform_data" "free" {}"#);
+    assert_eq!(estate.plan_rows(&[])[1]["deferred"], "a condition needs base.id, which is unknown until apply");
+}
+
+#[test]
+fn removing_an_output_that_is_still_read_is_pointed_out_with_its_line() {
+    let estate = pair("output \"seen\" { value = UP }");
+    estate.apply_with(&[]);
+    estate.write("base/main.tf", &BASE.replace("output \"id\"", "output \"renamed\""));
+    let plan = estate.tfcompose(&["plan"]).exits(0).says("it will fail once base.id is removed").says("app/main.tf:5");
+    assert!(plan.stdout.contains("it reads base.id, which this round removes"), "{}", plan.stdout);
 }

@@ -1,9 +1,16 @@
 //! Where the outputs that a member reads end up in its configuration.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod edges;
+mod sinks;
 
-use super::{Declaration, MemberId, NodeId, Tree, files::takes_path, variables};
-use crate::hcl::{Attribute, Expr, Reference, Site};
+use std::collections::{BTreeSet, HashMap};
+
+pub use edges::Symbol;
+use edges::{Edges, symbol_of, symbols};
+use sinks::Sinks;
+
+use super::{Declaration, MemberId, NodeId, Tree, variables};
+use crate::hcl::{Access, Attribute, Expr, Reference, Site};
 
 /// Data sources whose answer no upstream's apply can change.
 const SELF_CONTAINED: [&str; 20] = [
@@ -29,9 +36,14 @@ const SELF_CONTAINED: [&str; 20] = [
     "null_data_source",
 ];
 
-/// Functions that tell an absent attribute from a null one.
-const PRESENCE_TESTS: [&str; 9] =
-    ["try", "can", "lookup", "keys", "values", "length", "merge", "jsonencode", "yamlencode"];
+/// Functions whose answer differs from one plan to the next.
+const RESTLESS: [&str; 4] = ["timestamp", "plantimestamp", "uuid", "bcrypt"];
+
+/// Signs that a command reads a state.
+const STATE_READERS: [&str; 5] = [".tfstate", "terraform output", "tofu output", "terraform -chdir", "tofu -chdir"];
+
+/// Stands for a module's resources, which a reference to the whole module waits for but takes nothing from.
+const FINISHED: &str = "finished";
 
 const MAX_ALIASES: usize = 16;
 
@@ -59,24 +71,26 @@ pub enum Through {
 
 type Taps = BTreeSet<Tap>;
 
-/// A variable, local, output, resource or module call of one node, by its declaration key.
-pub type Symbol = (NodeId, String);
-
 #[derive(Debug, Default)]
 pub struct Flow {
     pub used: Taps,
-    /// Where it matters whether the output is there at all.
-    pub tested_for_presence: Taps,
-    pub in_providers: Taps,
-    pub in_file_paths: Taps,
+    pub sinks: Sinks,
     /// The address of a data source that an upstream's apply could make stale.
     pub lookup: Option<String>,
     /// The address of a data source or an ephemeral block that a provider is configured from.
     pub lookup_in_provider: Option<String>,
+    /// The root's outputs that a lookup goes into.
+    pub looked_up_outputs: Vec<String>,
+    /// Some resource changes on every plan.
+    pub never_settles: bool,
+    /// Some provisioner seems to read a state.
+    pub runs_binary: bool,
     /// Addresses that are `create_before_destroy`, or become so through a dependent.
     pub create_first: BTreeSet<String>,
     reach: HashMap<Symbol, Taps>,
     edges: Edges,
+    /// The symbols that call one of `RESTLESS`.
+    restless: Vec<Symbol>,
     /// The upstreams of each remote-state block.
     blocks: HashMap<Symbol, Vec<MemberId>>,
 }
@@ -85,11 +99,13 @@ pub fn is_lookup(block: Declaration) -> bool {
     block.kind() == "data" && !SELF_CONTAINED.contains(&block.label(0))
 }
 
+fn ignores_changes(block: Declaration) -> bool {
+    block.blocks().any(|inner| inner.attribute("ignore_changes").is_some())
+}
+
 /// Whether what a resource is created with stands, whatever a later plan finds.
 fn keeps_first_values(block: Declaration) -> bool {
-    let mut inner = block.blocks();
-    block.kind() == "resource"
-        && inner.any(|inner| inner.item.kind == "provisioner" || inner.attribute("ignore_changes").is_some())
+    block.kind() == "resource" && (ignores_changes(block) || block.provisioners().next().is_some())
 }
 
 /// Whether it is a variable that looks at no part of its value, as a type or a validation would.
@@ -105,197 +121,139 @@ fn resource_address(tree: &Tree, (node, key): &Symbol) -> Option<String> {
     Some(format!("{}{}", tree.nodes[*node].prefix, key.strip_prefix("resource.")?))
 }
 
-/// The dependencies between symbols.
-#[derive(Debug, Default)]
-struct Edges {
-    needs: HashMap<Symbol, Vec<Symbol>>,
-    resources: HashSet<Symbol>,
-}
-
-impl Edges {
-    /// The blocks that `is_start` picks and all that they need, up to the symbols that `may_pass` refuses.
-    fn behind(
-        &self,
-        tree: &Tree,
-        is_start: impl Fn(Declaration) -> bool,
-        may_pass: impl Fn(&Symbol) -> bool,
-    ) -> BTreeSet<Symbol> {
-        let starts = tree.declarations().filter(|(_, block)| is_start(*block));
-        let mut work: Vec<Symbol> = starts.map(|(node, block)| (node, block.key.to_owned())).collect();
-        let mut seen = BTreeSet::new();
-        while let Some(symbol) = work.pop() {
-            if may_pass(&symbol) && seen.insert(symbol.clone()) {
-                work.extend(self.needs.get(&symbol).into_iter().flatten().cloned());
-            }
-        }
-        seen
-    }
-
-    fn behind_providers(&self, tree: &Tree) -> BTreeSet<Symbol> {
-        self.behind(tree, |block| block.kind() == "provider", |_| true)
-    }
-}
-
 impl Flow {
     pub fn trace(tree: &Tree, blocks: HashMap<Symbol, Vec<MemberId>>, inputs: Vec<(String, Tap)>) -> Self {
         let mut flow = Self { blocks, ..Self::default() };
-        let mut edges = Edges::default();
         for (variable, tap) in inputs {
             flow.used.insert(tap.clone());
             flow.reach.entry((0, format!("variable.{variable}"))).or_default().insert(tap);
         }
         for (id, node) in tree.nodes.iter().enumerate() {
             for local in node.module.local_names().filter_map(|name| node.module.local(name)) {
-                flow.connect(tree, &mut edges, (id, format!("local.{}", local.item.name)), id, local.item);
+                flow.connect(tree, (id, format!("local.{}", local.item.name)), id, local.item);
             }
-            node.module.declarations().for_each(|block| flow.connect_block(tree, &mut edges, id, block));
+            node.module.declarations().for_each(|block| flow.connect_block(tree, id, block));
         }
-        flow.spread(&edges);
-        flow.find_sinks(tree);
-        let create_first = edges.behind(tree, asks_to_create_first, |_| true);
-        let create_first = create_first.iter().filter_map(|symbol| resource_address(tree, symbol)).collect();
-        let in_providers = edges.behind_providers(tree);
-        let lookup_in_provider = tree.declarations().find_map(|(node, block)| {
-            let is_found = (is_lookup(block) || block.kind() == "ephemeral")
-                && in_providers.contains(&(node, block.key.to_owned()));
-            is_found.then(|| format!("{}{}", tree.nodes[node].prefix, block.address()))
-        });
-        Self { create_first, lookup_in_provider, edges, ..flow }
+        flow.spread();
+        flow.sinks = Sinks::find(&flow, tree);
+        flow.used.append(&mut flow.sinks.used);
+        flow.find_lookups(tree);
+
+        let create_first = flow.edges.behind(symbols(tree, asks_to_create_first), |_| true);
+        flow.create_first = create_first.iter().filter_map(|symbol| resource_address(tree, symbol)).collect();
+        let restless = flow.edges.ahead(std::mem::take(&mut flow.restless));
+        let exposed = symbols(tree, |block| block.kind() == "resource" && !ignores_changes(block));
+        flow.never_settles = exposed.iter().any(|resource| restless.contains(resource));
+        let provisioners = tree.declarations().flat_map(|(_, block)| block.provisioners());
+        flow.runs_binary = (provisioners.filter_map(|provisioner| provisioner.attribute("command")))
+            .any(|command| STATE_READERS.iter().any(|sign| command.text().contains(sign)));
+        flow
+    }
+
+    fn find_lookups(&mut self, tree: &Tree) {
+        let address = |(node, block): (NodeId, Declaration)| format!("{}{}", tree.nodes[node].prefix, block.address());
+        self.lookup = tree.declarations().find(|(_, block)| is_lookup(*block)).map(address);
+        let in_providers = self.behind_providers(tree);
+        let mut opened = tree.declarations().filter(|(_, block)| is_lookup(*block) || block.kind() == "ephemeral");
+        self.lookup_in_provider = opened.find(|found| in_providers.contains(&symbol_of(*found))).map(address);
+        let fed = self.edges.ahead(symbols(tree, is_lookup));
+        let outputs = tree.root().declared("output").filter(|output| fed.contains(&symbol_of((0, *output))));
+        self.looked_up_outputs = outputs.map(|output| output.label(0).into()).collect();
+    }
+
+    fn behind_providers(&self, tree: &Tree) -> BTreeSet<Symbol> {
+        self.edges.behind(symbols(tree, |block| block.kind() == "provider"), |_| true)
     }
 
     /// All that goes into the resources that are not `stored` and keep their first values, apart from what
     /// configures a provider.
     pub fn kept_by_new_resources(&self, tree: &Tree, stored: &BTreeSet<String>) -> BTreeSet<Symbol> {
         let is_new = |symbol: &Symbol| resource_address(tree, symbol).is_none_or(|address| !stored.contains(&address));
-        &self.edges.behind(tree, keeps_first_values, is_new) - &self.edges.behind_providers(tree)
+        &self.edges.behind(symbols(tree, keeps_first_values), is_new) - &self.behind_providers(tree)
     }
 
-    fn connect_block(&mut self, tree: &Tree, edges: &mut Edges, node: NodeId, block: Declaration) {
-        let symbol = (node, block.key.to_owned());
+    /// Whether each of these blocks waits for the guard.
+    pub fn holds_back(&self, tree: &Tree, guard: &Symbol, addresses: &BTreeSet<String>) -> bool {
+        let waiting = self.edges.ahead(vec![guard.clone()]);
+        addresses.iter().all(|address| tree.find(address).is_some_and(|found| waiting.contains(&symbol_of(found))))
+    }
+
+    /// The members that a remote-state block reads. None for any other block.
+    fn upstreams(&self, block: &Symbol) -> &[MemberId] {
+        self.blocks.get(block).map_or(&[], Vec::as_slice)
+    }
+
+    fn connect_block(&mut self, tree: &Tree, node: NodeId, block: Declaration) {
+        let symbol = symbol_of((node, block));
         let child = tree.nodes[node].children.get(block.label(0)).filter(|_| block.kind() == "module");
         match (block.kind(), child) {
             ("variable", _) => {}
             (_, Some(&child)) => {
                 // Everything in a module waits for the call's own arguments, which `each` also stands for.
                 let call = (child, "call".to_owned());
-                edges.needs.entry(call.clone()).or_default().push((node, "call".into()));
-                edges.needs.entry((node, "all".into())).or_default().push((child, "all".into()));
+                self.edges.add(call.clone(), (node, "call".into()));
+                self.edges.add((node, "all".into()), (child, "all".into()));
+                self.edges.add((child, "outputs".into()), (child, FINISHED.into()));
+                self.edges.add((child, FINISHED.into()), (child, "all".into()));
                 for argument in block.attributes() {
                     let target = match argument.item.name.as_str() {
                         "count" | "for_each" | "depends_on" => call.clone(),
                         name => (child, format!("variable.{name}")),
                     };
-                    edges.needs.entry(target.clone()).or_default().push(call.clone());
-                    self.connect(tree, edges, target, node, argument.item);
+                    self.edges.add(target.clone(), call.clone());
+                    self.connect(tree, target, node, argument.item);
                 }
                 for inner in block.blocks() {
-                    inner.item.body.each_attribute(&mut |given| self.connect(tree, edges, call.clone(), node, given));
+                    inner.item.body.each_attribute(&mut |given| self.connect(tree, call.clone(), node, given));
                 }
             }
             (kind, None) => {
-                block.each_attribute(&mut |attribute| self.connect(tree, edges, symbol.clone(), node, attribute));
-                edges.needs.entry((node, "all".into())).or_default().push(symbol.clone());
+                block.each_attribute(&mut |attribute| self.connect(tree, symbol.clone(), node, attribute));
+                self.edges.add((node, "all".into()), symbol.clone());
                 if kind == "output" {
-                    edges.needs.entry((node, "outputs".into())).or_default().push(symbol);
+                    self.edges.add((node, "outputs".into()), symbol);
                 } else {
-                    edges.needs.entry(symbol.clone()).or_default().push((node, "call".into()));
-                    edges.resources.insert(symbol);
+                    self.edges.add(symbol.clone(), (node, "call".into()));
+                    self.edges.blocks.insert(symbol);
                 }
             }
         }
     }
 
-    fn connect(&mut self, tree: &Tree, edges: &mut Edges, target: Symbol, node: NodeId, attribute: &Attribute) {
+    fn connect(&mut self, tree: &Tree, target: Symbol, node: NodeId, attribute: &Attribute) {
         let only_orders = attribute.name == "depends_on";
         // A name for the whole of a read uses nothing by itself: its own users are traced through it.
         let names_it = target.1.starts_with("local.") || takes_anything(tree, &target);
         let is_alias = names_it && attribute.value.as_reference().is_some();
-        attribute.value.each_site(&mut |site| {
-            let Site::Reference(reference) = site else { return };
-            let direct = if only_orders { Taps::new() } else { self.direct(tree, node, reference) };
-            let is_whole_expression = attribute.value.span.start == reference.span_through(0).start;
-            let counted = direct.into_iter().filter(|tap| tap.output.is_some() || !(is_alias && is_whole_expression));
-            for tap in counted {
-                self.used.insert(tap.clone());
-                self.reach.entry(target.clone()).or_default().insert(tap);
+        attribute.value.each_site(&mut |site| match site {
+            Site::Reference(reference) => {
+                let direct = if only_orders { Taps::new() } else { self.direct(tree, node, reference) };
+                let is_whole_expression = attribute.value.span.start == reference.root_span().start;
+                for tap in direct.into_iter().filter(|tap| tap.output.is_some() || !(is_alias && is_whole_expression)) {
+                    self.used.insert(tap.clone());
+                    self.reach.entry(target.clone()).or_default().insert(tap);
+                }
+                let needed = symbol(tree, node, reference, only_orders);
+                let finished = repeated_module(tree, node, reference).map(|child| (child, FINISHED.into()));
+                needed.into_iter().chain(finished).for_each(|needed| self.edges.add(target.clone(), needed));
             }
-            let needed = symbol(tree, node, reference, only_orders);
-            edges.needs.entry(target.clone()).or_default().extend(needed);
+            Site::Call(call) if RESTLESS.contains(&call.name.as_str()) => self.restless.push(target.clone()),
+            _ => {}
         });
     }
 
-    fn spread(&mut self, edges: &Edges) {
-        let mut dependents: HashMap<&Symbol, Vec<&Symbol>> = HashMap::new();
-        for (dependent, needs) in &edges.needs {
-            needs.iter().for_each(|needed| dependents.entry(needed).or_default().push(dependent));
-        }
+    fn spread(&mut self) {
         let starts = std::mem::take(&mut self.reach);
         let mut work: Vec<_> =
             starts.iter().flat_map(|(at, taps)| taps.iter().map(move |tap| (at, tap.clone()))).collect();
         while let Some((at, mut tap)) = work.pop() {
-            if edges.resources.contains(at) {
+            if self.edges.blocks.contains(at) {
                 tap.through = Through::Resource;
             }
-            if self.reach.entry(at.clone()).or_default().insert(tap.clone()) {
-                work.extend(dependents.get(at).into_iter().flatten().map(|next| (*next, tap.clone())));
+            if at.1 != FINISHED && self.reach.entry(at.clone()).or_default().insert(tap.clone()) {
+                work.extend(self.edges.dependents.get(at).into_iter().flatten().map(|next| (next, tap.clone())));
             }
         }
-    }
-
-    fn find_sinks(&mut self, tree: &Tree) {
-        let (mut used, mut tested, mut providers, mut paths) = (Taps::new(), Taps::new(), Taps::new(), Taps::new());
-        let whole = |tap: &Tap| tap.output.is_none() && tap.through == Through::Values;
-        for (node, block) in
-            tree.nodes.iter().enumerate().flat_map(|(id, node)| node.module.blocks().map(move |block| (id, block)))
-        {
-            let kind = block.item.kind.as_str();
-            block.item.body.each_attribute(&mut |attribute| {
-                let is_provider = kind == "provider";
-                if is_provider || matches!(kind, "import" | "check" | "removed") {
-                    let taps = self.taps(tree, node, &attribute.value);
-                    providers.extend(taps.iter().filter(|_| is_provider).cloned());
-                    used.extend(taps.into_iter().filter(|tap| tap.through == Through::Values));
-                }
-                if let Some(all) = attribute.value.as_reference().filter(|_| attribute.name == "for_each") {
-                    tested.extend(self.direct(tree, node, all).into_iter().filter(whole));
-                }
-                attribute.value.each_site(&mut |site| match site {
-                    Site::Call(call) if takes_path(call) => paths.extend(self.taps(tree, node, &call.arguments[0])),
-                    Site::Call(call) if PRESENCE_TESTS.contains(&call.name.as_str()) => {
-                        for argument in &call.arguments {
-                            tested.extend(self.taps(tree, node, argument).into_iter().filter(whole));
-                            if matches!(call.name.as_str(), "try" | "can") {
-                                each_reference(argument, |reference| tested.extend(self.direct(tree, node, reference)));
-                            }
-                        }
-                    }
-                    Site::Loop(collection) => {
-                        tested.extend(self.taps(tree, node, collection).into_iter().filter(whole))
-                    }
-                    _ => {}
-                });
-            });
-        }
-        self.used.extend(used);
-        for (node, block) in tree.declarations() {
-            let upstreams = self.blocks.get(&(node, block.key.to_owned())).into_iter().flatten();
-            // Alone, the condition would stop the member at its plan.
-            if block.blocks().any(|inner| inner.item.body.blocks_of("postcondition").next().is_some()) {
-                let all = upstreams.clone().map(|id| Tap { member: *id, output: None, through: Through::Values });
-                self.used.extend(all.clone());
-                tested.extend(all);
-            }
-            if keeps_first_values(block) {
-                tested.extend(self.reaching(node, block).filter(|tap| tap.output.is_none()).cloned());
-            }
-            if block.attribute("defaults").is_some() {
-                tested.extend(upstreams.flat_map(|id| self.used.iter().filter(move |tap| tap.member == *id)).cloned());
-            }
-            if self.lookup.is_none() && is_lookup(block) {
-                self.lookup = Some(format!("{}{}", tree.nodes[node].prefix, block.address()));
-            }
-        }
-        (self.tested_for_presence, self.in_providers, self.in_file_paths) = (tested, providers, paths);
     }
 
     /// Everything that reaches an expression.
@@ -311,7 +269,7 @@ impl Flow {
 
     /// Everything that reaches a block.
     pub fn reaching(&self, node: NodeId, block: Declaration) -> impl Iterator<Item = &Tap> {
-        self.reach.get(&(node, block.key.to_owned())).into_iter().flatten()
+        self.reach.get(&symbol_of((node, block))).into_iter().flatten()
     }
 
     /// The outputs that a reference names, itself or through locals and variables that only rename them.
@@ -331,7 +289,7 @@ impl Flow {
                         output: output.map(str::to_owned),
                         through: Through::Values,
                     };
-                    return self.blocks.get(&key).into_iter().flatten().map(tap).collect();
+                    return self.upstreams(&key).iter().map(tap).collect();
                 }
                 ("local", _) => tree.nodes[node].module.local(name).map(|local| (node, local)),
                 ("var", _) => tree.call(node).and_then(|(parent, call)| Some((parent, call.attribute(name)?))),
@@ -373,6 +331,15 @@ fn symbol(tree: &Tree, node: NodeId, reference: Reference, only_orders: bool) ->
         "each" | "count" | "self" | "path" | "terraform" | "tofu" => return None,
         kind => (node, format!("resource.{kind}.{name}")),
     })
+}
+
+/// The module that a reference goes into by a splat or a computed key, which to the binary names all of it.
+fn repeated_module(tree: &Tree, node: NodeId, reference: Reference) -> Option<NodeId> {
+    let is_open = match &reference.steps.get(1)?.access {
+        Access::Index(key) => !key.is_constant(),
+        access => matches!(access, Access::Splat),
+    };
+    tree.nodes[node].children.get(reference.name(0)?).copied().filter(|_| reference.root == "module" && is_open)
 }
 
 fn asks_to_create_first(block: Declaration) -> bool {
