@@ -14,7 +14,6 @@ mod s3;
 mod settings;
 
 use std::{
-    fmt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -26,7 +25,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::{
-    location::{locate, locating_settings},
+    location::{Location, Realm, locate, locating_settings},
     net::upload_time,
 };
 use crate::tool::{Env, Flavor};
@@ -37,25 +36,14 @@ pub struct Spec {
     /// The label of the `backend` block; `cloud` for a `cloud` block.
     pub kind: String,
     /// The block merged with partial configuration. A nested block is an object. Values from
-    /// `-backend-config` pairs are strings, whatever the setting's type.
+    /// `-backend-config` pairs are strings, whatever the setting's type. Null is a read's
+    /// setting that is not known before a plan.
     pub settings: Map<String, Value>,
     pub workspace: String,
     /// The absolute directory that relative paths start from.
     pub dir: PathBuf,
     pub env: Arc<Env>,
     pub flavor: Flavor,
-}
-
-/// Names one stored state: two specs address the same state exactly when their locations are equal.
-/// Holds no credential, so it can be shown. Locks are taken in its order.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Location(pub String);
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
 }
 
 #[derive(Debug, thiserror::Error)]

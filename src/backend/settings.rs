@@ -33,6 +33,10 @@ impl<'a> Settings<'a> {
         (!value.is_null()).then_some(value)
     }
 
+    pub fn is_unknown(&self, name: &str) -> bool {
+        self.spec.settings.get(name).is_some_and(Value::is_null)
+    }
+
     pub fn invalid(&self, name: &str, problem: &str) -> OpenError {
         OpenError::Invalid(format!("the {} backend's {name} {problem}", self.spec.kind))
     }

@@ -1,13 +1,14 @@
 //! Finds the members of an estate that lists none, and the roots that a list leaves out.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
 };
 
 use super::{
     CONFIG_FILE, Estate, MAX_MEMBERS, Member, Problem,
     module::{Module, configuration_files},
+    owners::Owners,
 };
 use crate::tool::Flavor;
 
@@ -77,12 +78,11 @@ pub fn classify(estate: &Path, candidates: Vec<Member>) -> (Vec<Member>, Vec<Pas
         });
     }
 
-    let owners: HashMap<_, _> =
-        candidates.iter().zip(0..).filter_map(|(member, id)| Some((member.location.as_ref()?, id))).collect();
+    let owners = Owners::new(&candidates);
     let mut neighbours = vec![Vec::new(); candidates.len()];
     for (reader, member) in candidates.iter().enumerate() {
         let read = member.reads.iter().flat_map(|read| &read.instances).flat_map(|instance| &instance.location);
-        for &upstream in read.filter_map(|location| owners.get(location)) {
+        for upstream in read.flat_map(|location| owners.candidates(location)) {
             neighbours[reader].push(upstream);
             neighbours[upstream].push(reader);
         }

@@ -5,8 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use fixedbitset::FixedBitSet;
 use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
-use super::{Member, MemberId, Problem};
-use crate::backend::Location;
+use super::{Member, MemberId, Problem, owners::Owners};
 
 /// One member's place in the estate.
 #[derive(Clone, Debug, Default)]
@@ -23,10 +22,6 @@ pub struct Relations {
     pub wave: usize,
 }
 
-pub fn owners(members: &[Member]) -> HashMap<Location, MemberId> {
-    members.iter().enumerate().filter_map(|(id, member)| Some((member.location.clone()?, id))).collect()
-}
-
 /// Groups of members that reach each other, upstream groups first.
 fn components(count: usize, edges: impl Iterator<Item = (MemberId, MemberId)>) -> Vec<Vec<MemberId>> {
     let mut graph = DiGraphMap::<_, ()>::from_edges(edges);
@@ -39,7 +34,7 @@ fn edges(sets: &[BTreeSet<MemberId>]) -> impl Iterator<Item = (MemberId, MemberI
 }
 
 pub fn relate(members: &[Member]) -> Result<Vec<Relations>, Problem> {
-    let owners = owners(members);
+    let owners = Owners::new(members);
     let ids: HashMap<&str, MemberId> = members.iter().enumerate().map(|(id, member)| (&*member.name, id)).collect();
     let mut relations = vec![Relations::default(); members.len()];
     let mut declared = Vec::new();
@@ -47,7 +42,7 @@ pub fn relate(members: &[Member]) -> Result<Vec<Relations>, Problem> {
         let named = |name: &str| ids.get(name).copied();
         let inputs: BTreeSet<_> = member.variables.inputs().filter_map(|(_, output)| named(&output.member)).collect();
         let locations = member.reads.iter().flat_map(|read| &read.instances).flat_map(|instance| &instance.location);
-        let remote = locations.filter_map(|location| owners.get(location).copied()).filter(|upstream| *upstream != id);
+        let remote = locations.filter_map(|location| owners.of(location)).filter(|upstream| *upstream != id);
         relations[id].reads = remote.chain(inputs.iter().copied()).collect();
         declared.push(member.after.iter().filter_map(|name| named(name)).chain(inputs).collect::<BTreeSet<_>>());
     }

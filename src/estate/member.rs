@@ -217,6 +217,11 @@ impl Member {
         Evaluator::new(&self.tree, &self.variables, self.workspace())
     }
 
+    /// Points a problem at its backend block, if it has one.
+    pub fn at_backend(&self, problem: Problem) -> Problem {
+        Problem { origin: self.tree.root().backend().map(|block| block.origin()), ..problem }
+    }
+
     /// The first reason stands.
     pub fn send_alone(&mut self, reason: impl Into<String>) {
         self.alone.get_or_insert_with(|| reason.into());
@@ -266,7 +271,7 @@ impl Member {
         let (then, now) = (spec(&saved.settings()), spec(&saved.settings().into_iter().chain(written).collect()));
         match (change, backend::locate(&then), backend::locate(&now)) {
             (Change::None, ..) => Ok(Some(then)),
-            (Change::Unclear, Ok(then), Ok(now)) if then != now => {
+            (Change::Unclear, Ok(then), Ok(now)) if !then.may_be(&now) => {
                 let problem = Problem::new(format!("its backend block names {now}, but its last `init` named {then}"));
                 let program = self.backend.flavor.program();
                 let hint = format!("run `{program} init -reconfigure` in its directory, or `init -migrate-state`");
@@ -281,7 +286,7 @@ impl Member {
         let former =
             initialised.map(|saved| Spec { settings: saved.settings(), kind: saved.kind, ..self.backend.clone() });
         self.former_location = former.and_then(|spec| backend::locate(&spec).ok());
-        self.former_location.take_if(|former| Some(&*former) == self.location.as_ref());
+        self.former_location.take_if(|former| self.location.as_ref().is_some_and(|now| now.may_be(former)));
         match backend::open(&self.backend) {
             Ok(_) => self.native = self.location.is_some(),
             Err(OpenError::Unsupported(reason)) => self.send_alone(reason),

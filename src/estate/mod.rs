@@ -12,6 +12,7 @@ mod initialised;
 mod member;
 mod module;
 mod obstacles;
+mod owners;
 mod problem;
 mod providers;
 mod reads;
@@ -37,6 +38,7 @@ pub use graph::Relations;
 use member::Loader;
 pub use member::Member;
 pub use module::{Declaration, In, Module, Modules, read_values};
+use owners::Owners;
 pub use problem::Problem;
 pub use providers::{
     DependencyLock, LOCK_FILE, ProviderSource, Requirement, hands_on, requirements, served_by, written_by,
@@ -83,7 +85,7 @@ pub struct Estate {
     pub passed_over: Vec<PassedOver>,
     lists_members: bool,
     ids: HashMap<MemberName, MemberId>,
-    owners: HashMap<Location, MemberId>,
+    owners: Owners,
     readers: Vec<Vec<MemberId>>,
     followers: Vec<Vec<MemberId>>,
     flows: Vec<OnceLock<Flow>>,
@@ -107,6 +109,7 @@ impl Estate {
             let problem = Problem::new(format!("no members were found in {}", setting.dir.display()));
             return Err(problem.hint("point -C at a directory of Terraform roots, or list them in tfcompose.toml"));
         }
+        owners::unresolve_ambiguous_reads(&mut members);
         let mut waves = graph::relate(&members)?.into_iter().map(|own| own.wave);
         let mut ranked: Vec<_> = members.drain(..).map(|member| (waves.next(), member)).collect();
         ranked.sort_by_key(|(wave, _)| *wave);
@@ -122,7 +125,7 @@ impl Estate {
             dir: setting.dir.clone(),
             hooks: config.hooks.clone(),
             ids: members.iter().enumerate().map(|(id, member)| (member.name.clone(), id)).collect(),
-            owners: graph::owners(&members),
+            owners: Owners::new(&members),
             flows: members.iter().map(|_| OnceLock::new()).collect(),
             members,
             relations,
@@ -137,13 +140,12 @@ impl Estate {
 
     fn check_against_others(&mut self, id: MemberId) {
         let member = &self.members[id];
-        if let Some(twin) =
-            member.location.as_ref().and_then(|location| self.owner(location)).filter(|twin| *twin != id)
-        {
-            for (one, other) in [(id, twin), (twin, id)] {
-                let problem = Problem::new(format!("it has the same state as {}", self.members[other].name));
-                self.members[one].problems.push(problem.hint("give each member its own backend key or workspace"));
-            }
+        let twin =
+            member.location.iter().flat_map(|location| self.owners.candidates(location)).find(|twin| *twin != id);
+        if let Some(twin) = twin {
+            let problem = Problem::new(format!("it has the same state as {}", self.members[twin].name));
+            let problem = member.at_backend(problem.hint("give each member its own backend key or workspace"));
+            self.members[id].problems.push(problem);
         }
         let member = &self.members[id];
         let undeclared = member.variables.inputs().find_map(|(name, input)| {
@@ -179,7 +181,7 @@ impl Estate {
     }
 
     pub fn owner(&self, location: &Location) -> Option<MemberId> {
-        self.owners.get(location).copied()
+        self.owners.of(location)
     }
 
     /// The member that a read names, if we can hand it that member's outputs ourselves.

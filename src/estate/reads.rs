@@ -86,15 +86,18 @@ fn resolve(block: Declaration, scope: ScopeId, instance: &Instance, evaluator: &
         if config == Value::Unknown {
             return Err(unknown("config"));
         }
-        let is_unknown = |name: &&&str| config.index(&Value::from(**name)).is_ok_and(|value| value.known().is_err());
-        if let Some(name) = backend::locating_settings(&kind).iter().find(is_unknown) {
+        let is_unknown = |name: &&str| config.index(&Value::from(*name)).is_ok_and(|value| value.known().is_err());
+        if let Some(name) = backend::locating_settings(&kind).iter().copied().find(is_unknown) {
             return Err(unknown(name));
         }
         let workspace = match &workspace {
             Value::Null => "default".to_owned(),
             named => named.text().map_err(|_| unknown("workspace"))?.to_string(),
         };
-        backend::locate(&Spec { kind, workspace, settings: without_nulls(&settings), ..own.clone() })
+        let unknowns = settings.iter().filter(|(name, value)| value.is_null() && is_unknown(&name.as_str()));
+        let unknowns = unknowns.map(|(name, _)| (name.clone(), Json::Null));
+        let settings = without_nulls(&settings).into_iter().chain(unknowns).collect();
+        backend::locate(&Spec { kind, workspace, settings, ..own.clone() })
     };
     ReadInstance {
         address: format!("{}{}{}", evaluator.prefix(scope), block.address(), instance.key),

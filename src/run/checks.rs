@@ -28,7 +28,7 @@ impl Run {
             let default = member.dir.join("terraform.tfstate");
             let has_content =
                 std::fs::read(&default).is_ok_and(|bytes| State::parse(&bytes).is_ok_and(|state| !state.is_empty()));
-            let stray = Some(crate::backend::Location(default.to_string_lossy().into()));
+            let stray = Some(crate::backend::Location::from(default.to_string_lossy().into_owned()));
             let stray =
                 stray.filter(|stray| has_content && member.workspace() == "default" && estate.owner(stray).is_none());
             if let Some(former) = member.former_location.clone().or(stray) {

@@ -37,7 +37,7 @@ pub fn overview(
     alone: impl Fn(MemberId) -> Option<String>,
 ) -> Overview {
     let inside = format!("{}/", estate.dir.display());
-    let shown = |location: &Location| one_line(location.0.strip_prefix(&inside).unwrap_or(&location.0));
+    let shown = |location: &Location| one_line(location.object.strip_prefix(&inside).unwrap_or(&location.to_string()));
     let names = |ids: BTreeSet<MemberId>| ids.into_iter().map(|id| estate[id].name.clone()).collect();
     let members = estate.ids().map(|id| {
         let (member, relations) = (&estate[id], &estate.relations[id]);

@@ -27,22 +27,78 @@ pub enum Cloud {
     DescribedAt { metadata_host: String, name: Option<String> },
 }
 
+pub const PUBLIC: &str = "public";
+
+struct BuiltIn {
+    /// The first is the usual one.
+    names: &'static [&'static str],
+    storage_suffix: &'static str,
+    login: &'static str,
+    /// Also its metadata host.
+    manager: &'static str,
+}
+
+const BUILT_IN: [BuiltIn; 3] = [
+    BuiltIn {
+        names: &[PUBLIC, "global"],
+        storage_suffix: "core.windows.net",
+        login: "login.microsoftonline.com",
+        manager: "management.azure.com",
+    },
+    BuiltIn {
+        names: &["usgovernment"],
+        storage_suffix: "core.usgovcloudapi.net",
+        login: "login.microsoftonline.us",
+        manager: "management.usgovcloudapi.net",
+    },
+    BuiltIn {
+        names: &["china"],
+        storage_suffix: "core.chinacloudapi.cn",
+        login: "login.chinacloudapi.cn",
+        manager: "management.chinacloudapi.cn",
+    },
+];
+
+/// Environments that only the stock binaries sign in to, and the cloud whose storage they use.
+const VARIANTS: [(&str, &str); 4] = [
+    ("canary", PUBLIC),
+    ("usgovernmentl4", "usgovernment"),
+    ("usgovernmentl5", "usgovernment"),
+    ("dod", "usgovernment"),
+];
+
+/// The built-in cloud that an environment or a metadata host stands for.
+pub fn cloud_name(given: &str) -> Option<&'static str> {
+    let built_in = BUILT_IN.iter().find(|cloud| cloud.names.contains(&given) || cloud.manager == given);
+    built_in.map(|cloud| cloud.names[0]).or_else(|| Some(VARIANTS.iter().find(|(name, _)| *name == given)?.1))
+}
+
+fn given_environment(settings: &Settings) -> Result<Option<String>> {
+    settings.text("environment", &["ARM_ENVIRONMENT"])
+}
+
+/// In lower case.
+pub fn environment(settings: &Settings) -> Result<Option<String>> {
+    Ok(given_environment(settings)?.map(|name| name.to_lowercase()))
+}
+
+pub fn metadata_host(settings: &Settings) -> Result<Option<String>> {
+    let variables: &[&str] = match settings.spec.flavor {
+        Flavor::Tofu => &["ARM_METADATA_HOST"],
+        Flavor::Terraform => &["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"],
+    };
+    settings.text("metadata_host", variables)
+}
+
 impl Cloud {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let variables: &[&str] = match settings.spec.flavor {
-            Flavor::Tofu => &["ARM_METADATA_HOST"],
-            Flavor::Terraform => &["ARM_METADATA_HOSTNAME", "ARM_METADATA_HOST"],
-        };
-        let name = settings.text("environment", &["ARM_ENVIRONMENT"])?;
-        if let Some(metadata_host) = settings.text("metadata_host", variables)? {
-            return Ok(Self::DescribedAt { metadata_host, name });
+        if let Some(metadata_host) = metadata_host(settings)? {
+            return Ok(Self::DescribedAt { metadata_host, name: given_environment(settings)? });
         }
-        let (storage_suffix, login, manager) = match name.as_deref().unwrap_or("public").to_lowercase().as_str() {
-            "public" | "global" => ("core.windows.net", "login.microsoftonline.com", "management.azure.com"),
-            "usgovernment" => ("core.usgovcloudapi.net", "login.microsoftonline.us", "management.usgovcloudapi.net"),
-            "china" => ("core.chinacloudapi.cn", "login.chinacloudapi.cn", "management.chinacloudapi.cn"),
-            other => return Err(settings.unsupported(&format!("environment {other}"))),
-        };
+        let name = environment(settings)?.unwrap_or_else(|| PUBLIC.into());
+        let cloud = BUILT_IN.iter().find(|cloud| cloud.names.contains(&name.as_str()));
+        let &BuiltIn { storage_suffix, login, manager, .. } =
+            cloud.ok_or_else(|| settings.unsupported(&format!("environment {name}")))?;
         Ok(Self::Known(Endpoints {
             storage_suffix: storage_suffix.into(),
             login: format!("https://{login}"),

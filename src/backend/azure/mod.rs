@@ -11,6 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::{Method, StatusCode};
 
+pub use self::cloud::{PUBLIC, cloud_name, environment, metadata_host};
 use self::{
     account::Container,
     blob::{Blob, Lease},

@@ -13,7 +13,7 @@ use super::{
     sts::{Keys, Proof, Role, Sts},
 };
 use crate::backend::{
-    net::{Client, Credentials, Expiring, Source, Surroundings},
+    net::{Client, Credentials, Expiring, Source, Surroundings, Transport},
     settings::{Result, Settings},
 };
 
@@ -57,7 +57,7 @@ impl Chain {
     pub fn credentials(settings: &Settings, endpoints: &Endpoints, client: &Client) -> Result<Credentials<Self>> {
         let surroundings = surroundings(settings, client)?;
         let named = settings.text("profile", &[])?;
-        let profile = named.clone().or_else(|| settings.env(&["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]));
+        let profile = profile_name(settings)?;
         refuse_unsupported_profile(settings, &surroundings, profile.as_deref())?;
         let from_env = || keys_from_env(&surroundings).or_else(|| web_identity_from_env(settings));
         let start = web_identity_from_settings(settings)?
@@ -233,10 +233,30 @@ fn surroundings(settings: &Settings, client: &Client) -> Result<Surroundings> {
     Ok(surroundings)
 }
 
+fn profile_name(settings: &Settings) -> Result<Option<String>> {
+    settings.text("profile", &["AWS_PROFILE", "AWS_DEFAULT_PROFILE"])
+}
+
+/// Files are read without waiting, so the future is ready at once.
+fn profile_now(around: &Surroundings, name: Option<&str>) -> Option<Profile> {
+    load_profile(around, name).now_or_never()?.ok()
+}
+
+/// Where the stock binaries send their requests if no setting or variable names an endpoint.
+pub fn endpoint_in_profile(settings: &Settings) -> Option<String> {
+    let is_unknown = ["profile", "shared_config_files"].iter().any(|name| settings.is_unknown(name));
+    if is_unknown || settings.env_is_true(&["AWS_IGNORE_CONFIGURED_ENDPOINT_URLS"]) {
+        return None;
+    }
+    let around = surroundings(settings, &Client::new(Transport::from_env(settings))).ok()?;
+    let profile = profile_now(&around, profile_name(settings).ok()?.as_deref())?;
+    let is_ignored = profile.get("ignore_configured_endpoint_urls").is_some_and(|it| it.eq_ignore_ascii_case("true"));
+    profile.get("endpoint_url").filter(|url| !url.is_empty() && !is_ignored).map(str::to_owned)
+}
+
 fn refuse_unsupported_profile(settings: &Settings, around: &Surroundings, name: Option<&str>) -> Result<()> {
-    // Files are read without waiting, so the future is ready at once.
-    let profile = load_profile(around, name).now_or_never().and_then(anyhow::Result::ok);
-    let profile = profile.ok_or_else(|| settings.unsupported("reading of AWS config files with this syntax"))?;
+    let unreadable = || settings.unsupported("reading of AWS config files with this syntax");
+    let profile = profile_now(around, name).ok_or_else(unreadable)?;
     match UNSUPPORTED_IN_PROFILE.iter().find(|key| profile.get(key).is_some_and(|value| value != "false")) {
         Some(key) => Err(settings.unsupported(&format!("use of {key} in AWS profile {}", profile.name()))),
         None => Ok(()),

@@ -8,6 +8,8 @@ use crate::backend::{
     settings::{Result, Settings},
 };
 
+pub const REGION_VARIABLES: [&str; 2] = ["AWS_REGION", "AWS_DEFAULT_REGION"];
+
 pub struct Endpoints<'a> {
     settings: &'a Settings<'a>,
     pub region: String,
@@ -25,7 +27,7 @@ impl<'a> Endpoints<'a> {
     pub fn new(settings: &'a Settings<'a>) -> Result<Self> {
         Ok(Self {
             settings,
-            region: settings.required("region", &["AWS_REGION", "AWS_DEFAULT_REGION"])?,
+            region: settings.required("region", &REGION_VARIABLES)?,
             is_fips: settings.is_on("use_fips_endpoint", &["AWS_USE_FIPS_ENDPOINT"])?,
             is_dual_stack: settings.is_on("use_dualstack_endpoint", &["AWS_USE_DUALSTACK_ENDPOINT"])?,
         })

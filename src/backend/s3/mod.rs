@@ -24,6 +24,7 @@ use self::{
     endpoints::Endpoints,
     service::Service,
 };
+pub use self::{chain::endpoint_in_profile, endpoints::REGION_VARIABLES};
 use super::{
     OpenError, Stored, location,
     net::{Client, Pem, Transport, Verify},

@@ -32,6 +32,7 @@ type Ingredients = BTreeMap<String, String>;
 const FILE: &str = "the file";
 const INCLUDED: &str = "the included file";
 const SCRIPT: &str = "the script";
+const REALM: &str = "the cloud of its state";
 const STATE: &str = "its state";
 const SETTLED: &str = "settled.json";
 
@@ -93,7 +94,8 @@ fn sources(estate: &Estate, id: MemberId, scripts: &BTreeSet<PathBuf>) -> Ingred
     }
     // A local state's place is in the files and its content is hashed apart.
     let location =
-        member.location.as_ref().filter(|_| member.backend.kind != "local").map_or("", |location| &location.0);
+        member.location.as_ref().filter(|_| member.backend.kind != "local").map_or("", |location| &location.object);
+    member.location.iter().flat_map(|it| it.realm.stated()).for_each(|realm| add(REALM.into(), hash([realm])));
     add("its backend or workspace".into(), hash([location, member.workspace()]));
     add("its environment".into(), hash(member.own_env.iter().flat_map(|(name, value)| [name, value])));
     add("its order".into(), hash(&member.after));
@@ -174,12 +176,12 @@ impl Manifest {
         lines
     }
 
-    /// Leaves out the scripts and included files that an earlier manifest says nothing of: a script may have been
-    /// built since, and a plan from 0.1.0 lists neither.
+    /// Leaves out the scripts, included files and realms that an earlier manifest says nothing of: a script may have
+    /// been built since, and a plan from 0.1.0 lists none of them.
     pub fn as_far_as(mut self, earlier: &Self) -> Self {
         for (name, own) in &mut self.members {
             own.retain(|what, _| {
-                ![SCRIPT, INCLUDED].iter().any(|kind| what.starts_with(kind))
+                ![SCRIPT, INCLUDED, REALM].iter().any(|kind| what.starts_with(kind))
                     || earlier.members.get(name).is_some_and(|old| old.contains_key(what))
             });
         }

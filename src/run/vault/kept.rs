@@ -50,8 +50,14 @@ impl Vault {
     /// The record. Beside it, as `.tfstate`, stands the bare state for the stock binary and for people.
     fn kept_file(&self, slot: &Slot) -> PathBuf {
         // By location, since a name can change, and can stand for another workspace tomorrow.
-        let place = slot.location.as_ref().map_or(&*slot.name, |location| &location.0);
-        self.session.home.path("kept").join(format!("{}.json", &hex::encode(Sha256::digest(place))[..16]))
+        let file = |place: &str| {
+            self.session.home.path("kept").join(format!("{}.json", &hex::encode(Sha256::digest(place))[..16]))
+        };
+        let Some(location) = &slot.location else { return file(&slot.name) };
+        // Earlier releases left the realm out, so their file can only be that of a state with no namesake.
+        let namesakes = self.slots.values().flat_map(|slot| &slot.location).filter(|it| it.object == location.object);
+        let earlier = Some(file(&location.object)).filter(|earlier| earlier.exists() && namesakes.count() == 1);
+        earlier.unwrap_or_else(|| file(&location.stored()))
     }
 
     pub(super) fn has_kept_file(&self, slot: &Slot) -> bool {
@@ -154,7 +160,7 @@ impl Vault {
             let message = format!(
                 "its kept state cannot be written, because the stored one has changed since\n  stored: {} ({})\n  kept:   {} ({})",
                 summary(self.state(id).as_deref()),
-                slot.location.as_ref().map_or("", |location| &location.0),
+                slot.location.as_ref().map(Location::to_string).unwrap_or_default(),
                 summary(Some(&state)),
                 bare.display(),
             );

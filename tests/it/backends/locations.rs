@@ -3,21 +3,26 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use serde_json::{Value, json};
-use tfcompose::backend::{OpenError, locate, locating_settings};
+use sha2::{Digest, Sha256};
+use tfcompose::backend::{Location, OpenError, locate, locating_settings};
 
 use super::{
-    ours::{assert_has, refusal, spec},
+    ours::{Ours, assert_has, parsed, refusal, spec},
     place::Place,
     servers::http::Dialect,
 };
 use crate::support::{BINARIES, Estate};
 
+fn at(place: &Place) -> Location {
+    locate(&spec(place, Path::new("/"), "default")).unwrap()
+}
+
 fn located(place: &Place, dir: &Path, workspace: &str) -> String {
-    let location = locate(&spec(place, dir, workspace)).unwrap().0;
+    let object = locate(&spec(place, dir, workspace)).unwrap().object;
     let mut reduced = place.clone();
     reduced.settings.retain(|name, _| locating_settings(place.kind).contains(&name.as_str()));
-    assert_eq!(locate(&spec(&reduced, dir, workspace)).unwrap().0, location, "a locating setting is not listed");
-    location
+    assert_eq!(locate(&spec(&reduced, dir, workspace)).unwrap().object, object, "a locating setting is not listed");
+    object
 }
 
 #[test]
@@ -115,6 +120,122 @@ fn only_what_names_the_object_counts() {
 }
 
 #[test]
+fn the_same_names_in_another_cloud_are_another_state() {
+    let home =
+        Estate::new(&[("config", "[profile minio]\nendpoint_url = http://minio:9000\n[profile aws]\noutput = json\n")]);
+    let s3 = Place::new("s3", json!({"bucket": "b", "key": "k"}));
+    let s3 = s3.with_env("AWS_CONFIG_FILE", home.root.join("config").to_str().unwrap());
+    let region = |name: &str| s3.clone().with("region", name);
+    let through = |endpoint: &str| region("us-east-1").with("endpoint", endpoint);
+    let azure = Place::new("azurerm", json!({"storage_account_name": "a", "container_name": "c", "key": "k"}));
+    let azure_with = |name: &str, value: &str| azure.clone().with(name, value);
+    let gcs = Place::new("gcs", json!({"bucket": "b"}));
+    let oci = |region: &str| Place::new("oci", json!({"bucket": "b", "namespace": "n", "region": region}));
+    let states = [
+        vec![
+            region("us-east-1"),
+            region("eu-west-1").with_env("AWS_REGION", "cn-north-1"),
+            region("us-east-1").with("profile", "aws"),
+            through("bucket.vpce-1.s3.us-east-1.vpce.amazonaws.com").with("profile", "minio"),
+            through("s3-fips.us-east-1.amazonaws.com"),
+        ],
+        vec![region("cn-north-1"), s3.clone().with_env("AWS_REGION", "cn-northwest-1")],
+        vec![region("us-gov-west-1"), region("us-gov-east-1").with("endpoint", "s3.us-gov-east-1.amazonaws.com")],
+        vec![region("us-iso-east-1")],
+        vec![region("us-isob-east-1")],
+        vec![region("eusc-de-east-1")],
+        vec![through("s3-proxy-1.us-east-1.elb.amazonaws.com")],
+        vec![through("ec2-1-2-3-4.compute.amazonaws.com")],
+        vec![region("us-east-1").with("profile", "minio"), region("cn-north-1").with_env("AWS_PROFILE", "minio")],
+        vec![through("store.example"), through("store.example/").with("region", "cn-north-1")],
+        vec![through("store.example/one"), through("https://store.example/one/")],
+        vec![azure.clone(), azure_with("environment", "Public"), azure_with("metadata_host", "management.azure.com")],
+        vec![azure_with("environment", "china"), azure.clone().with_env("ARM_ENVIRONMENT", "china")],
+        vec![azure_with("environment", "usgovernment"), azure_with("metadata_host", "management.usgovcloudapi.net")],
+        vec![azure_with("metadata_host", "stack.example").with("environment", "public")],
+        vec![gcs.clone(), gcs.clone().with("universe_domain", "googleapis.com")],
+        vec![
+            gcs.clone().with("universe_domain", "u.example"),
+            gcs.with_env("GOOGLE_BACKEND_UNIVERSE_DOMAIN", "u.example"),
+        ],
+        vec![oci("eu-frankfurt-1")],
+        vec![oci("us-ashburn-1")],
+    ];
+    let spellings =
+        states.iter().enumerate().flat_map(|(state, places)| places.iter().map(move |place| (state, at(place))));
+    let spellings: Vec<_> = spellings.collect();
+    for (state, location) in &spellings {
+        assert_eq!(serde_json::from_value::<Location>(json!(location)).unwrap(), *location);
+        for (other_state, other) in &spellings {
+            assert_eq!(location.may_be(other), state == other_state, "{location:?} and {other:?}");
+        }
+    }
+}
+
+#[test]
+fn a_read_is_of_the_member_in_its_own_partition() {
+    let place = |key: &str, region: Value| Place::new("s3", json!({"bucket": "b", "key": key})).with("region", region);
+    let reads = |key: &str, region: Value| Place::local().block() + &place(key, region).read_as("it");
+    let computed =
+        |key| reads(key, "?".into()).replace("\"?\"", "terraform_data.it.id") + "resource \"terraform_data\" \"it\" {}";
+    let mut estate = Estate::new(&[
+        ("usual/main.tf", &place("k", "us-east-1".into()).block()),
+        ("china/main.tf", &place("k", "cn-north-1".into()).block()),
+        ("only/main.tf", &place("only", "cn-north-1".into()).block()),
+        ("of-usual/main.tf", &reads("k", "eu-west-1".into())),
+        ("of-china/main.tf", &reads("k", "cn-northwest-1".into())),
+        ("of-neither/main.tf", &reads("k", "us-gov-west-1".into())),
+        ("of-either/main.tf", &reads("k", Value::Null)),
+        ("of-only/main.tf", &reads("only", Value::Null)),
+        ("computed-either/main.tf", &computed("k")),
+        ("computed-only/main.tf", &computed("only")),
+    ]);
+    let member = |estate: &Estate, name: &str| {
+        let graph = estate.tfcompose(&["graph", "--json"]).exits(0).json();
+        graph["members"].as_array().unwrap().iter().find(|member| member["name"] == name).unwrap().clone()
+    };
+    assert_eq!(member(&estate, "usual")["location"], "s3://b/k");
+    assert_eq!(member(&estate, "china")["location"], "s3://b/k in aws-cn");
+    assert_eq!(member(&estate, "of-usual")["reads"], json!(["usual"]));
+    assert_eq!(member(&estate, "of-china")["reads"], json!(["china"]));
+    assert_eq!(member(&estate, "of-only")["reads"], json!(["only"]));
+    assert_eq!(member(&estate, "of-neither")["outside"], json!(["s3://b/k in aws-us-gov"]));
+    assert_has(member(&estate, "of-either")["unresolved"][0].as_str().unwrap(), "it may read china or usual");
+
+    // The environment stands in for a region that is left out, but not for one that is computed.
+    estate.env.insert("AWS_REGION".into(), "us-east-2".into());
+    assert_eq!(member(&estate, "of-either")["reads"], json!(["usual"]));
+    assert_eq!(member(&estate, "computed-only")["reads"], json!(["only"]));
+    assert_has(member(&estate, "computed-either")["unresolved"][0].as_str().unwrap(), "it may read china or usual");
+
+    estate.write("china/main.tf", &place("k", "eu-west-1".into()).block());
+    estate.tfcompose(&["graph"]).exits(1).says("china/main.tf:2: it has the same state as usual");
+}
+
+#[test]
+fn a_state_kept_without_its_realm_is_written_and_one_of_another_realm_is_not() {
+    let place = Place::azure();
+    let Location { object, .. } = at(&place);
+    let mut estate = Estate::new(&[("app/main.tf", &place.block())]);
+    estate.env.extend(place.env.clone());
+    let keep = |location: &str| {
+        let file = format!(".tfcompose/kept/{}.json", &hex::encode(Sha256::digest(location))[..16]);
+        estate
+            .write(&file, &include_str!("../../formats/1/kept.json").replace("@ROOT@/app/terraform.tfstate", location));
+        estate.root.join(file)
+    };
+    let foreign = keep(&format!("[china] {object}"));
+    estate.tfcompose(&["recover"]).exits(3).says("in china unfinished");
+    assert!(Ours::at(&place).read().bytes.is_empty());
+    fs::remove_file(foreign).unwrap();
+
+    let earlier = keep(&object);
+    estate.tfcompose(&["recover"]).exits(0);
+    assert_eq!(parsed(&Ours::at(&place).read())["resources"][0]["name"], "it");
+    assert!(!earlier.exists());
+}
+
+#[test]
 fn a_query_tells_http_states_apart_without_being_shown() {
     let at = |address: &str| located(&Place::new("http", json!({"address": address})), Path::new("/"), "default");
     let (a, b) = (at("http://host/?name=a&token=secret"), at("http://host/?name=b&token=secret"));
@@ -172,7 +293,7 @@ fn what_init_was_given_overrules_the_block_on_every_backend() {
             estate.env.extend(place.env.clone());
             estate.stock(binary, "", &["init", &format!("-backend-config={name}={}", place.text(name))]).exits(0);
             let graph = estate.tfcompose(&["graph", "--json"]).exits(0).json();
-            let given = locate(&spec(&place, &estate.root, "default")).unwrap().0;
+            let given = locate(&spec(&place, &estate.root, "default")).unwrap().to_string();
             let given = given.strip_prefix(&format!("{}/", estate.root.display())).unwrap_or(&given);
             assert_eq!(graph["members"][0]["location"], given, "{} with {binary}", place.kind);
         }

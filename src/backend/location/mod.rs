@@ -1,22 +1,28 @@
 //! Which stored state a spec addresses.
 //!
 //! Taking two states for one would feed a reader another member's outputs, which is worse than
-//! missing a read. So a custom endpoint counts, while regions, credentials and the clouds' own
-//! endpoints do not.
+//! missing a read. So a custom endpoint counts, and so does the cloud, while its regions, credentials
+//! and own endpoints do not.
+
+mod identity;
+mod realm;
 
 use std::path::{Path, PathBuf};
 
 use url::Url;
 
+pub use self::identity::{Location, Realm};
 use super::{
-    Location, Spec,
+    Spec,
     settings::{Result, Settings},
 };
 use crate::paths::{clean, follow_links};
 
 pub const DEFAULT_WORKSPACE: &str = "default";
+const AWS_DOMAINS: &[&str] = &[".amazonaws.com", ".amazonaws.com.cn", ".api.aws"];
+const GOOGLE_DOMAINS: &[&str] = &[".googleapis.com"];
 
-/// The top-level settings that decide which state a backend of this kind addresses.
+/// The top-level settings that decide which object a backend of this kind addresses.
 pub fn locating_settings(kind: &str) -> &'static [&'static str] {
     match kind {
         "local" => &["path", "workspace_dir"],
@@ -38,7 +44,7 @@ pub fn locating_settings(kind: &str) -> &'static [&'static str] {
 /// network or credentials. The error names the missing setting.
 pub fn locate(spec: &Spec) -> std::result::Result<Location, String> {
     let settings = &Settings::new(spec);
-    let place = match spec.kind.as_str() {
+    let object = match spec.kind.as_str() {
         "local" => local_path(settings).map(|path| resolve(&path).to_string_lossy().into_owned()),
         "s3" => s3(settings),
         "gcs" => gcs(settings),
@@ -53,7 +59,7 @@ pub fn locate(spec: &Spec) -> std::result::Result<Location, String> {
         "oci" => oci(settings),
         kind => return Err(format!("{kind} is not a known backend")),
     };
-    place.map(Location).map_err(|error| error.to_string())
+    object.and_then(|object| Ok(Location { object, realm: realm::find(settings)? })).map_err(|error| error.to_string())
 }
 
 pub fn named_workspace<'a>(settings: &Settings<'a>) -> Option<&'a str> {
@@ -105,10 +111,13 @@ fn same_host(host: &str) -> String {
 }
 
 /// Tells a private store from the cloud's own, whose hosts end in one of `own_domains`.
+fn private_server(endpoint: &str, own_domains: &[&str]) -> Option<String> {
+    Some(server(endpoint)).filter(|server| !own_domains.iter().any(|domain| server.ends_with(domain)))
+}
+
 fn store_suffix(endpoint: Option<String>, own_domains: &[&str]) -> String {
-    let custom = endpoint.map(|endpoint| server(&endpoint));
-    let custom = custom.filter(|server| !own_domains.iter().any(|domain| server.ends_with(domain)));
-    custom.map(|server| format!(" at {server}")).unwrap_or_default()
+    let private = endpoint.and_then(|endpoint| private_server(&endpoint, own_domains));
+    private.map(|server| format!(" at {server}")).unwrap_or_default()
 }
 
 fn prefixed_key(settings: &Settings, key: String, default_prefix: &str) -> Result<String> {
@@ -136,7 +145,7 @@ pub fn aws_endpoint(settings: &Settings, service: &str) -> Result<Option<String>
 }
 
 fn s3(settings: &Settings) -> Result<String> {
-    let store = store_suffix(aws_endpoint(settings, "s3")?, &[".amazonaws.com", ".amazonaws.com.cn", ".api.aws"]);
+    let store = store_suffix(aws_endpoint(settings, "s3")?, AWS_DOMAINS);
     Ok(format!("s3://{}/{}{store}", settings.required("bucket", &[])?, s3_key(settings)?))
 }
 
@@ -150,9 +159,12 @@ pub fn gcs_endpoint(settings: &Settings) -> Result<Option<String>> {
     settings.text("storage_custom_endpoint", &variables)
 }
 
+fn gcs_store(settings: &Settings) -> Result<Option<String>> {
+    Ok(gcs_endpoint(settings)?.or_else(|| settings.env(&["STORAGE_EMULATOR_HOST"])))
+}
+
 fn gcs(settings: &Settings) -> Result<String> {
-    let endpoint = gcs_endpoint(settings)?.or_else(|| settings.env(&["STORAGE_EMULATOR_HOST"]));
-    let store = store_suffix(endpoint, &[".googleapis.com"]);
+    let store = store_suffix(gcs_store(settings)?, GOOGLE_DOMAINS);
     Ok(format!("gs://{}/{}.tfstate{store}", settings.required("bucket", &[])?, gcs_stem(settings)?))
 }
 
