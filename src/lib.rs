@@ -22,6 +22,8 @@ pub mod hcl;
 
 pub mod name;
 
+mod characters;
+
 pub mod paths;
 
 pub mod private;

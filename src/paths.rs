@@ -36,6 +36,13 @@ pub fn follow_links(base: &Path, path: &Path) -> PathBuf {
     }
 }
 
+/// Whether a shell command names something in the directory that it runs in, or that directory itself.
+pub fn command_depends_on(dir: &Path, command: &str) -> bool {
+    let words = command.split(|c: char| c.is_whitespace() || "=\"'`;|&<>()".contains(c));
+    let mut relative = words.filter(|word| !word.is_empty() && !word.starts_with('/'));
+    relative.any(|word| word == "pwd" || word.contains("PWD") || dir.join(word).exists())
+}
+
 fn push(path: &mut PathBuf, component: Component) {
     match component {
         Component::CurDir => {}

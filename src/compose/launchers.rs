@@ -16,6 +16,7 @@ use super::{ADDRESS_VARIABLE, Package, package::Reach};
 use crate::{
     estate::{Member, requirements, served_by},
     hcl::{Expr, Kind},
+    paths::command_depends_on,
     private,
     tool::Env,
 };
@@ -123,29 +124,41 @@ fn may_be_given_a_path(member: &Member, package: &Package) -> bool {
             && (is_path_name(&name.to_lowercase()) || name.ends_with("CONFIG"))
             && !value.starts_with(['/', '{', '~'])
     });
+    let profiles = Profiles { dir: &member.dir, env: member.env() };
     in_environment
-        || (package.source.kind().starts_with("aws") && gets_credentials_from(&member.dir, member.env()))
+        || (package.source.kind().starts_with("aws") && profiles.usual_ones_depend_on_dir())
         || member.tree.nodes.iter().enumerate().any(|(id, node)| {
             let requirements = requirements(&member.tree, id, member.backend.flavor);
             let is_served = |name: &str| requirements.get(name).is_some_and(|wanted| wanted.source == package.source);
             let mut found = false;
             for block in node.module.declarations().filter(|block| served_by(*block).is_some_and(is_served)) {
-                block.each_attribute(&mut |attribute| found |= names_a_path(&attribute.name, &attribute.value));
+                block.each_attribute(&mut |attribute| {
+                    found |= names_a_path(&attribute.name, &attribute.value, &profiles)
+                });
             }
             found
         })
 }
 
-/// Whether an AWS profile runs a program that is in this directory, or gives one a file that is.
-fn gets_credentials_from(dir: &Path, env: &Env) -> bool {
-    let home = Path::new(env.get("HOME").map_or("", String::as_str));
-    let files = [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")]
-        .map(|(variable, usual)| env.get(variable).map_or_else(|| home.join(usual), PathBuf::from));
-    files.iter().flat_map(fs::read_to_string).any(|profiles| {
-        let commands = profiles.lines().filter_map(|line| line.trim_start().strip_prefix("credential_process"));
-        let mut words = commands.flat_map(|command| command.split([' ', '\t', '=', '"', '\'']));
-        words.any(|word| !word.starts_with('/') && dir.join(word).is_file())
-    })
+/// A provider's AWS profiles, whose `credential_process` runs in the provider's directory. The files need not
+/// be the backend's, which has settings of its own for them.
+struct Profiles<'a> {
+    dir: &'a Path,
+    env: &'a Env,
+}
+
+impl Profiles<'_> {
+    fn usual_ones_depend_on_dir(&self) -> bool {
+        let files = [("AWS_CONFIG_FILE", "~/.aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials")];
+        files.iter().any(|(variable, usual)| self.depend_on_dir(self.env.get(*variable).map_or(usual, String::as_str)))
+    }
+
+    fn depend_on_dir(&self, file: &str) -> bool {
+        let in_home = file.strip_prefix("~/").zip(self.env.get("HOME")).map(|(rest, home)| Path::new(home).join(rest));
+        let profiles = fs::read_to_string(in_home.unwrap_or_else(|| self.dir.join(file))).unwrap_or_default();
+        let mut commands = profiles.lines().filter_map(|line| line.trim_start().strip_prefix("credential_process"));
+        commands.any(|command| command_depends_on(self.dir, command))
+    }
 }
 
 fn is_path_name(name: &str) -> bool {
@@ -155,28 +168,45 @@ fn is_path_name(name: &str) -> bool {
 }
 
 /// Looks inside objects too, which in JSON syntax may be nested blocks.
-fn names_a_path(name: &str, value: &Expr) -> bool {
+fn names_a_path(name: &str, value: &Expr, profiles: &Profiles) -> bool {
+    let leads_elsewhere = |path: &str| {
+        let holds_profiles = name.starts_with("shared_config_file") || name.starts_with("shared_credentials_file");
+        path.starts_with(['/', '~']) && !(holds_profiles && profiles.depend_on_dir(path))
+    };
     match &value.kind {
         Kind::Null | Kind::Bool(_) | Kind::Number(_) => false,
-        Kind::Tuple(items) => items.iter().any(|item| names_a_path(name, item)),
-        Kind::Object(entries) => entries.iter().any(|(key, value)| names_a_path(key.as_literal().unwrap_or(""), value)),
-        _ => is_path_name(name) && !value.as_literal().is_some_and(|path| path.starts_with(['/', '~'])),
+        Kind::Tuple(items) => items.iter().any(|item| names_a_path(name, item, profiles)),
+        Kind::Object(entries) => {
+            entries.iter().any(|(key, value)| names_a_path(key.as_literal().unwrap_or(""), value, profiles))
+        }
+        _ => is_path_name(name) && !value.as_literal().is_some_and(leads_elsewhere),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::hcl::parse_expression;
 
     #[test]
     fn a_credential_process_ties_a_provider_only_to_a_directory_that_it_names() {
         let (home, root) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
         let env = Env::from([("HOME".into(), home.path().to_str().unwrap().into())]);
-        fs::write(root.path().join("login.sh"), "").unwrap();
-        for (command, is_tied) in [("./login.sh prod", true), ("sh 'login.sh'", true), ("/bin/sh -c vault", false)] {
+        let profiles = Profiles { dir: root.path(), env: &env };
+        private::write(&root.path().join("bin/login.sh"), "").unwrap();
+        let cases = [
+            ("./bin/login.sh prod", true),
+            ("sh 'bin/login.sh'", true),
+            ("sh -c 'cd bin; sh login.sh'", true),
+            ("sh -c $PWD/bin/login.sh", true),
+            ("/bin/sh -c 'vault | jq .data'", false),
+        ];
+        let named = parse_expression(r#"["~/.aws/config"]"#).unwrap();
+        for (command, is_tied) in cases {
             private::write(&home.path().join(".aws/config"), format!("[default]\ncredential_process = {command}\r\n"))
                 .unwrap();
-            assert_eq!(gets_credentials_from(root.path(), &env), is_tied, "{command}");
+            assert_eq!(profiles.usual_ones_depend_on_dir(), is_tied, "{command}");
+            assert_eq!(names_a_path("shared_config_files", &named, &profiles), is_tied, "{command}");
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Looks credentials up once for all members that would find the same, and renews them in time.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fmt,
     hash::Hash,
     path::{Path, PathBuf},
@@ -20,7 +20,11 @@ use jiff::{SignedDuration, Timestamp};
 use tokio::sync::Mutex;
 
 use super::{Anonymous, Client, shared};
-use crate::{backend::Spec, tool::Env};
+use crate::{
+    backend::{Spec, guard},
+    paths::command_depends_on,
+    tool::Env,
+};
 
 const RENEW_AHEAD: SignedDuration = SignedDuration::from_mins(2);
 /// Keeps hundreds of members from each repeating a look-up that just failed or was just refused.
@@ -34,11 +38,18 @@ pub struct Surroundings {
     env: Arc<Env>,
     dir: PathBuf,
     used_dir: Arc<AtomicBool>,
+    commands: Arc<std::sync::Mutex<BTreeSet<String>>>,
 }
 
 impl Surroundings {
     pub fn new(spec: &Spec, client: &Client) -> Self {
-        Self { client: client.clone(), env: spec.env.clone(), dir: spec.dir.clone(), used_dir: Arc::default() }
+        Self {
+            client: client.clone(),
+            env: spec.env.clone(),
+            dir: spec.dir.clone(),
+            used_dir: Arc::default(),
+            commands: Arc::default(),
+        }
     }
 
     pub fn set_var(&mut self, name: &str, value: String) {
@@ -64,11 +75,9 @@ impl Surroundings {
     }
 
     async fn output(&self, program: &str, args: &[&str]) -> anyhow::Result<std::process::Output> {
-        let words = args.iter().chain([&program]).flat_map(|arg| arg.split([' ', '=', '"', '\'']));
-        let names_own_file = words
-            .filter(|word| !word.is_empty() && !word.starts_with('/'))
-            .any(|word| word.starts_with('.') || word.contains("PWD") || self.dir.join(word).exists());
-        self.used_dir.fetch_or(names_own_file, Ordering::Relaxed);
+        let line = format!("{program} {}", args.join(" "));
+        self.used_dir.fetch_or(command_depends_on(&self.dir, &line), Ordering::Relaxed);
+        guard(&self.commands).insert(line);
         let mut command = tokio::process::Command::new(program);
         command.args(args).env_clear().envs(self.env.iter()).current_dir(&self.dir);
         let output =
@@ -80,7 +89,7 @@ impl Surroundings {
     pub async fn run<T: serde::de::DeserializeOwned>(&self, program: &str, args: &[&str]) -> anyhow::Result<T> {
         let output = self.output(program, args).await?;
         let complaint = String::from_utf8_lossy(&output.stderr);
-        let complaint = complaint.trim().lines().last().unwrap_or_default().replace(char::is_control, " ");
+        let complaint = complaint.trim().lines().last().unwrap_or_default().replace(crate::characters::is_unsafe, " ");
         ensure!(output.status.success(), "{}: {complaint}", output.status);
         serde_json::from_slice(&output.stdout).ok().context("its output is not understood")
     }
@@ -173,6 +182,8 @@ pub trait Source: Hash + Send + Sync {
 struct Lookup<T> {
     outcome: Result<Expiring<T>, String>,
     at: Instant,
+    /// They may depend on another member's directory, though not on the one that they ran in.
+    commands: BTreeSet<String>,
 }
 
 /// By the member directory that a look-up depended on, if it did.
@@ -192,7 +203,10 @@ impl<S: Source> Credentials<S> {
     }
 
     fn key(&self, lookups: &Lookups<S::Value>) -> Option<PathBuf> {
-        Some(self.surroundings.dir.clone()).filter(|dir| lookups.contains_key(&Some(dir.clone())))
+        let dir = &self.surroundings.dir;
+        let mut shared = lookups.get(&None).into_iter().flat_map(|lookup| &lookup.commands);
+        let is_own = lookups.contains_key(&Some(dir.clone())) || shared.any(|line| command_depends_on(dir, line));
+        is_own.then(|| dir.clone())
     }
 
     pub async fn get(&self) -> anyhow::Result<S::Value> {
@@ -207,7 +221,8 @@ impl<S: Source> Credentials<S> {
         }
         let outcome = self.source.look_up(&self.surroundings).await.or_else(|error| usable.ok_or(format!("{error:#}")));
         let key = self.surroundings.used_dir.load(Ordering::Relaxed).then(|| self.surroundings.dir.clone());
-        lookups.insert(key, Lookup { outcome: outcome.clone(), at: Instant::now() });
+        let commands = guard(&self.surroundings.commands).clone();
+        lookups.insert(key, Lookup { outcome: outcome.clone(), at: Instant::now(), commands });
         outcome.map(|found| found.value).map_err(|error| anyhow!(error))
     }
 

@@ -139,12 +139,14 @@ fn a_credential_process_runs_in_each_members_directory() {
     let (home, place) = at_home(&[
         (
             ".aws/config",
-            "[default]\ncredential_process = cat 'keys.json'\n[profile broken]\ncredential_process = echo log in first >&2 && false\n",
+            "[default]\ncredential_process = cat 'keys.json' || cat ~/a/keys.json\n[profile broken]\ncredential_process = echo log in first >&2 && false\n",
         ),
         ("a/keys.json", &keys("testkey")),
         ("b/keys.json", &keys("other")),
     ]);
     let member = |dir| Ours::open(&spec(&place, &home.root.join(dir), "default"));
+    // The first has no such file, and so looks up what members usually share.
+    assert!(member("").read().bytes.is_empty());
     assert!(member("a").read().bytes.is_empty());
     assert_has(&member("b").read_error(), "403");
     assert_has(&Ours::at(&place.with("profile", "broken")).read_error(), "log in first");
