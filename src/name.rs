@@ -4,14 +4,22 @@ use std::{borrow::Borrow, fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-/// A member's name: its key in `tfcompose.toml`, or its path. Cheap to clone, and free of control characters.
+use crate::characters::mark_unsafe;
+
+/// A member's name: its key in `tfcompose.toml`, or its path. Cheap to clone, and safe to show.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(transparent)]
+#[serde(from = "String")]
 pub struct MemberName(Arc<str>);
 
 impl From<&str> for MemberName {
     fn from(name: &str) -> Self {
-        Self(name.replace(char::is_control, "\u{fffd}").into())
+        Self(mark_unsafe(name).into())
+    }
+}
+
+impl From<String> for MemberName {
+    fn from(name: String) -> Self {
+        name.as_str().into()
     }
 }
 

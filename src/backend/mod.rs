@@ -35,9 +35,8 @@ use crate::tool::{Env, Flavor};
 pub struct Spec {
     /// The label of the `backend` block; `cloud` for a `cloud` block.
     pub kind: String,
-    /// The block merged with partial configuration. A nested block is an object. Values from
-    /// `-backend-config` pairs are strings, whatever the setting's type. Null is a read's
-    /// setting that is not known before a plan.
+    /// The block merged with partial configuration. A nested block is an object. A number or a
+    /// boolean may be text. Null is a read's setting that is not known before a plan.
     pub settings: Map<String, Value>,
     pub workspace: String,
     /// The absolute directory that relative paths start from.

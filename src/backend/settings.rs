@@ -87,14 +87,14 @@ impl<'a> Settings<'a> {
 
     pub fn list(&self, name: &str) -> Result<Vec<String>> {
         let Some(value) = self.value(name) else { return Ok(Vec::new()) };
-        let items = parsed(&value).as_array().and_then(|items| items.iter().map(scalar).collect());
+        let items = value.as_array().and_then(|items| items.iter().map(scalar).collect());
         items.ok_or_else(|| self.invalid(name, "must be a list of strings"))
     }
 
     pub fn map(&self, name: &str) -> Result<BTreeMap<String, String>> {
         let Some(value) = self.value(name) else { return Ok(BTreeMap::new()) };
         let entry = |(key, value): (&String, &Value)| Some((key.clone(), scalar(value)?));
-        let entries = parsed(&value).as_object().and_then(|entries| entries.iter().map(entry).collect());
+        let entries = value.as_object().and_then(|entries| entries.iter().map(entry).collect());
         entries.ok_or_else(|| self.invalid(name, "must be a map of strings"))
     }
 
@@ -161,15 +161,10 @@ fn scalar(value: &Value) -> Option<String> {
     }
 }
 
-/// A `-backend-config` pair gives a list or an object as the text of an expression.
-fn parsed(value: &Value) -> Value {
-    value.as_str().and_then(crate::hcl::constant).unwrap_or_else(|| value.clone())
-}
-
 /// A nested block may also arrive as a list of one object.
-fn structured(value: &Value) -> Value {
-    match parsed(value) {
-        Value::Array(mut blocks) if blocks.len() == 1 && blocks[0].is_object() => blocks.remove(0),
-        other => other,
+fn structured(value: &Value) -> &Value {
+    match value.as_array().map(Vec::as_slice) {
+        Some([block @ Value::Object(_)]) => block,
+        _ => value,
     }
 }

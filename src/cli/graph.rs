@@ -78,7 +78,8 @@ impl<'a> Graph<'a> {
         let rows = self.members.iter().map(|member| {
             let after = member.after.iter().map(|upstream| format!("after {upstream}"));
             let reads: Vec<String> = member.reads.iter().map(ToString::to_string).chain(after).collect();
-            [member.wave.to_string(), member.name.to_string(), names(&reads), member.location.clone()]
+            let state = format!("{}{}", member.location, if member.unlocated.is_some() { " (see below)" } else { "" });
+            [member.wave.to_string(), member.name.to_string(), names(&reads), state]
         });
         let mut text = table(["WAVE", "MEMBER", "READS", "STATE"], rows);
         let notes = |of: fn(&MemberInfo) -> &[String]| {
@@ -86,7 +87,8 @@ impl<'a> Graph<'a> {
             members.flat_map(|member| of(member).iter().map(|note| format!("{}: {note}", member.name))).collect()
         };
         let passed_over = passed_over.iter().map(|passed| format!("{}: {}", render::path(&passed.dir), passed.reason));
-        let sections: [(&str, Vec<String>); 4] = [
+        let sections: [(&str, Vec<String>); 5] = [
+            ("Backends that name no state", notes(|member| member.unlocated.as_slice())),
             ("Runs alone", notes(|member| member.alone.as_slice())),
             ("Unresolved reads", notes(|member| &member.unresolved)),
             ("Reads of states outside the estate", notes(|member| &member.outside)),

@@ -4,8 +4,30 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{Problem, eval::Evaluator, read_values};
-use crate::hcl::Body;
+use super::{Module, Problem, eval::Evaluator, read_values};
+use crate::hcl::{self, Body};
+
+/// The settings of any backend that take a list, a map or an object.
+const STRUCTURED: [&str; 18] = [
+    "allowed_account_ids",
+    "assume_role",
+    "assume_role_policy_arns",
+    "assume_role_tags",
+    "assume_role_transitive_tag_keys",
+    "assume_role_with_web_identity",
+    "config_paths",
+    "endpoints",
+    "exec",
+    "forbidden_account_ids",
+    "headers",
+    "impersonate_service_account_delegates",
+    "labels",
+    "lock_tags",
+    "shared_config_files",
+    "shared_credentials_files",
+    "state_tags",
+    "workspaces",
+];
 
 /// One `-backend-config` argument.
 #[derive(Clone, Debug)]
@@ -15,12 +37,22 @@ pub enum Partial {
 }
 
 impl Partial {
+    /// As for the binaries, the setting's type decides whether text is an expression: a password may look like one.
+    pub fn pair(name: &str, value: Value) -> Self {
+        let parsed = value.as_str().filter(|_| STRUCTURED.contains(&name)).and_then(hcl::constant);
+        Self::Pair(name.into(), parsed.unwrap_or(value))
+    }
+
     pub fn parse(argument: &str, dir: &Path) -> Self {
         match argument.split_once('=') {
-            Some((name, value)) => Self::Pair(name.into(), value.into()),
+            Some((name, value)) => Self::pair(name, value.into()),
             None => Self::File(dir.join(argument)),
         }
     }
+}
+
+pub fn kind(root: &Module) -> &str {
+    root.backend().map_or("local", |block| if block.item.kind == "cloud" { "cloud" } else { block.item.label(0) })
 }
 
 /// None if some setting is not a constant.

@@ -6,8 +6,8 @@ use std::{
 };
 
 use super::{
-    Assigned, Config, DependencyLock, FileUse, Hooks, InjectedArguments, Modules, Partial, Problem, Read, Setting,
-    Tree, Typing, Variables,
+    Assigned, CONFIG_FILE, Config, DependencyLock, FileUse, Hooks, InjectedArguments, Modules, Partial, Problem, Read,
+    Setting, Tree, Typing, Variables,
     backend_spec::{self, without_nulls},
     config::{MemberConfig, to_json},
     environment::{self, non_empty},
@@ -46,6 +46,8 @@ pub struct Member {
     pub backend: Spec,
     pub partial_backend: Vec<Partial>,
     pub location: Option<Location>,
+    /// Why its settings name no state. A run says so only if it needs that state.
+    pub unlocated: Option<Problem>,
     /// Where the last `init` in its directory pointed, if that is elsewhere.
     pub former_location: Option<Location>,
     /// Whether we can read and lock its state without the binary.
@@ -112,11 +114,11 @@ impl Loader<'_> {
         problems.extend(variables.unreadable.iter().cloned());
 
         let files = declared.backend_config_files.iter().map(|path| Partial::File(dir.join(path.get_ref())));
-        let pairs = declared.backend_config.iter().map(|(name, value)| Partial::Pair(name.clone(), to_json(value)));
+        let pairs = declared.backend_config.iter().map(|(name, value)| Partial::pair(name, to_json(value)));
         let partial_backend = injected.backend_config.iter().map(|argument| Partial::parse(argument, &dir));
         let mut member = Member {
             backend: Spec {
-                kind: "local".into(),
+                kind: backend_spec::kind(tree.root()).into(),
                 settings: Default::default(),
                 workspace,
                 dir: dir.clone(),
@@ -125,9 +127,10 @@ impl Loader<'_> {
             },
             partial_backend: partial_backend.chain(files).chain(pairs).collect(),
             hooks: declared.hooks.clone(),
-            after: declared.after.iter().map(|name| name.get_ref().clone()).collect(),
+            after: declared.after.iter().map(|name| MemberName::from(name.get_ref().as_str()).to_string()).collect(),
             alone: declared.alone.then(|| "tfcompose.toml says so".into()),
             location: None,
+            unlocated: None,
             former_location: None,
             native: false,
             reads: Vec::new(),
@@ -255,10 +258,10 @@ impl Member {
             }
             return Ok(Some(self.backend.clone()));
         };
-        let kind = if block.item.kind == "cloud" { "cloud" } else { block.item.label(0) };
+        let kind = self.backend.kind.as_str();
         let evaluator = self.evaluator();
         let Some(written) = backend_spec::settings(&block.item.body, &evaluator) else { return Ok(None) };
-        let spec = |settings: &_| Spec { kind: kind.into(), settings: without_nulls(settings), ..self.backend.clone() };
+        let spec = |settings: &_| Spec { settings: without_nulls(settings), ..self.backend.clone() };
         let Some(saved) = initialised.filter(|saved| saved.kind == kind) else {
             let partial = backend_spec::merged(&self.partial_backend, &evaluator)?;
             return Ok(Some(spec(&written.into_iter().chain(partial).collect())));
@@ -282,7 +285,16 @@ impl Member {
     }
 
     fn locate(&mut self, initialised: Option<Initialised>) {
-        self.location = backend::locate(&self.backend).ok();
+        match backend::locate(&self.backend) {
+            Ok(location) => self.location = Some(location),
+            Err(why) => {
+                let program = self.backend.flavor.program();
+                let hint = format!(
+                    "correct it in that block, under `backend_config` in {CONFIG_FILE}, or with `{program} init -backend-config`"
+                );
+                self.unlocated = Some(self.at_backend(Problem::new(why).hint(hint)));
+            }
+        }
         let former =
             initialised.map(|saved| Spec { settings: saved.settings(), kind: saved.kind, ..self.backend.clone() });
         self.former_location = former.and_then(|spec| backend::locate(&spec).ok());

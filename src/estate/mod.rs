@@ -177,7 +177,7 @@ impl Estate {
 
     pub fn id(&self, name: &str) -> Result<MemberId, Problem> {
         let names = || self.members.iter().map(|member| &*member.name);
-        self.ids.get(name).copied().ok_or_else(|| Problem::unknown("member", name, names()))
+        self.ids.get(&MemberName::from(name)).copied().ok_or_else(|| Problem::unknown("member", name, names()))
     }
 
     pub fn owner(&self, location: &Location) -> Option<MemberId> {
@@ -250,6 +250,11 @@ fn load_members(setting: &Setting, config: &Config) -> Result<(Vec<Member>, Vec<
         }
     }
     listed.sort_by(|a, b| a.0.cmp(&b.0));
+    if let Some([(name, one, _), (_, other, _)]) = listed.windows(2).find(|pair| pair[0].0 == pair[1].0) {
+        let [one, other] = [one, other].map(|dir| relative(&setting.dir, dir));
+        let problem = Problem::new(format!("the members in {one:?} and {other:?} would both be called {name}"));
+        return Err(problem.hint("give them names that differ in a visible character"));
+    }
     let names: Vec<_> = listed.iter().map(|(name, ..)| name.clone()).collect();
     let loader = Loader { setting, config, modules: &Modules::default(), names: &names };
     let mut tenants = HashMap::<PathBuf, usize>::new();

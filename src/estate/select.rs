@@ -101,11 +101,9 @@ impl Estate {
         move |name| {
             versions.as_ref().is_some_and(|versions| {
                 let [old, new] = versions.each_ref().map(|table| {
-                    [
-                        table.get("binary"),
-                        table.get("hooks"),
-                        table.get("members").and_then(|members| members.get(name)),
-                    ]
+                    let mut members = table.get("members").and_then(toml::Value::as_table).into_iter().flatten();
+                    let own = members.find(|(key, _)| *MemberName::from(key.as_str()) == *name);
+                    [table.get("binary"), table.get("hooks"), own.map(|(_, own)| own)]
                 });
                 old != new
             })

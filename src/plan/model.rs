@@ -122,7 +122,7 @@ pub struct SourceLine {
 
 impl fmt::Display for SourceLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file.to_string_lossy().replace(char::is_control, "\u{fffd}"), self.line)
+        write!(f, "{}:{}", crate::characters::mark_unsafe(&self.file.to_string_lossy()), self.line)
     }
 }
 

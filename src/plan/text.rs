@@ -4,12 +4,7 @@ use std::{borrow::Cow, fmt::Write, ops::Range, sync::LazyLock, time::Duration};
 
 use regex::Regex;
 
-/// Control characters, and the invisible ones that reorder or break up what is read.
-fn is_unsafe(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}')
-        || matches!(c, '\u{2066}'..='\u{2069}' | '\u{feff}')
-}
+use crate::characters::is_unsafe;
 
 /// The parts of the text that remain without escape sequences and unsafe characters other than
 /// newline and tab, or `None` if all of it does.

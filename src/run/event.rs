@@ -143,6 +143,8 @@ pub struct MemberInfo {
     pub workspace: String,
     /// Where its state lives.
     pub location: String,
+    /// Why its backend names no state and what to do, in one line. `location` is then the kind of backend.
+    pub unlocated: Option<String>,
     pub reads: Vec<MemberName>,
     /// Upstreams that only order it.
     pub after: Vec<MemberName>,

@@ -65,6 +65,8 @@ pub fn overview(
             dir: estate.relative(&member.dir),
             workspace: one_line(member.workspace()),
             location: member.location.as_ref().map_or_else(|| one_line(&member.backend.kind), shown),
+            unlocated: (member.unlocated.as_ref().map(|problem| session.refusal(problem)))
+                .map(|why| one_line(&format!("{}; {}", why.message, why.hint.unwrap_or_default()))),
             reads: names(relations.reads.clone()),
             after: names(&relations.upstreams - &relations.reads),
             wave: relations.wave,

@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::home::Home;
 use crate::{
-    backend::Stored,
+    backend::{Spec, Stored},
     compose::State,
     estate::{Member, Partial},
     hcl, private,
@@ -22,6 +22,7 @@ use crate::{
 const DEFAULT_WORKSPACE: &str = "default";
 
 /// A member's own directory, as the stock binary is to see it.
+#[derive(Clone)]
 pub struct Stock {
     pub tool: Tool,
     dir: PathBuf,
@@ -74,7 +75,7 @@ impl Stock {
                 // In a file, since the value may be a secret.
                 Partial::Pair(name, value) => {
                     let path = scratch.join(format!("{number}.tfbackend"));
-                    private::write(&path, format!("{name} = {}\n", hcl::literal(&structured(value))))?;
+                    private::write(&path, format!("{name} = {}\n", hcl::literal(value)))?;
                     path
                 }
             };
@@ -134,11 +135,14 @@ impl Stock {
 
     /// Whether the binary, too, finds nothing at the member's address. It runs on a root that has only the backend.
     pub async fn confirms_no_state(tool: &Tool, member: &Member, scratch: &Path) -> anyhow::Result<bool> {
-        let settings =
-            member.backend.settings.iter().map(|(name, value)| (name.clone(), portable(name, value, &member.dir)));
-        let root = json!({ "terraform": { "backend": { &member.backend.kind: Value::from_iter(settings) } } });
-        private::write(&scratch.join("main.tf.json"), root.to_string())?;
-        let mut stock = Self {
+        let Spec { kind, settings, .. } = &member.backend;
+        let settings: Value =
+            settings.iter().map(|(name, value)| (name.clone(), portable(name, value, &member.dir))).collect();
+        private::write(
+            &scratch.join("main.tf.json"),
+            json!({ "terraform": { "backend": { kind: settings } } }).to_string(),
+        )?;
+        let stock = Self {
             tool: tool.clone(),
             dir: scratch.into(),
             env: member.env().clone(),
@@ -151,16 +155,26 @@ impl Stock {
             init_arguments: vec![format!("-plugin-dir={}", scratch.display())],
         };
         private::write(&stock.variables, "")?;
-        let initialised = stock.init().await;
-        let is_empty = async {
-            if member.workspace() != DEFAULT_WORKSPACE && !stock.has_workspace(member.workspace()).await? {
-                return Ok(true);
+        if member.workspace() != DEFAULT_WORKSPACE {
+            // On gcs and azurerm, `init` would store an empty state for the default workspace, which is not the member's.
+            let record = json!({ "version": 3, "backend": { "type": kind, "config": settings, "hash": 0 } });
+            private::write(&scratch.join(&stock.data_dir).join("terraform.tfstate"), record.to_string())?;
+            if let Ok(is_empty) = stock.is_empty(member.workspace()).await {
+                return Ok(is_empty);
             }
-            stock.workspace = member.workspace().into();
-            let Stored { bytes, .. } = stock.pull().await?;
-            Ok(bytes.is_empty() || State::parse(&bytes).is_ok_and(|state| state.is_empty()))
-        };
-        is_empty.await.or_else(|error| initialised.and(Err(error)))
+            // That record is the binary's private format, so only a failure after its own `init` counts.
+            fs::remove_dir_all(scratch.join(&stock.data_dir))?;
+        }
+        let initialised = stock.init().await;
+        stock.is_empty(member.workspace()).await.or_else(|error| initialised.and(Err(error)))
+    }
+
+    async fn is_empty(&self, workspace: &str) -> anyhow::Result<bool> {
+        if workspace != DEFAULT_WORKSPACE && !self.has_workspace(workspace).await? {
+            return Ok(true);
+        }
+        let Stored { bytes, .. } = Self { workspace: workspace.into(), ..self.clone() }.pull().await?;
+        Ok(bytes.is_empty() || State::parse(&bytes).is_ok_and(|state| state.is_empty()))
     }
 
     async fn has_workspace(&self, name: &str) -> anyhow::Result<bool> {
@@ -169,24 +183,17 @@ impl Stock {
     }
 }
 
-/// A `-backend-config` pair gives a list or an object as the text of an expression. JSON credentials are text.
-fn structured(value: &Value) -> Value {
-    let is_expression =
-        |text: &&str| text.starts_with('[') || (text.starts_with('{') && serde_json::from_str::<Value>(text).is_err());
-    value.as_str().filter(is_expression).and_then(hcl::constant).unwrap_or_else(|| value.clone())
-}
-
 /// The setting with any path to a file made absolute.
 fn portable(name: &str, value: &Value, dir: &Path) -> Value {
     let may_be_path = ["file", "files", "_path", "_bundle", "credentials", "encryption_key"]
         .iter()
         .any(|ending| name.ends_with(ending));
-    match structured(value) {
-        Value::String(path) if may_be_path && dir.join(&path).is_file() => dir.join(path).to_string_lossy().into(),
+    match value {
+        Value::String(path) if may_be_path && dir.join(path).is_file() => dir.join(path).to_string_lossy().into(),
         Value::Array(items) => items.iter().map(|item| portable(name, item, dir)).collect(),
         Value::Object(entries) => {
             entries.iter().map(|(name, value)| (name.clone(), portable(name, value, dir))).collect()
         }
-        other => other,
+        other => other.clone(),
     }
 }

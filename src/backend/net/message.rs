@@ -125,7 +125,7 @@ impl Response {
         let line = |text: String| -> String { text.lines().next().unwrap_or_default().chars().take(300).collect() };
         let mut parts = vec![format!("{} answered {}", displayable(&self.url), self.status), line(code), line(message)];
         parts.retain(|part| !part.is_empty());
-        let error = anyhow!(parts.join(": ").replace(char::is_control, " "));
+        let error = anyhow!(parts.join(": ").replace(crate::characters::is_unsafe, " "));
         if self.is_repeat || self.status.is_server_error() { MaybeDelivered(error).into() } else { error }
     }
 

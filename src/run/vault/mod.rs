@@ -112,7 +112,9 @@ impl Vault {
     ) -> Self {
         let slot = |(id, member, wave): (MemberId, &Member, usize)| {
             let backend = match member.native {
-                true => backend::open(&member.backend).map_err(|error| error.to_string()),
+                true => backend::open(&member.backend).map_err(|error| {
+                    session.refusal(&member.at_backend(crate::estate::Problem::new(error.to_string()))).message
+                }),
                 false => Err(member.alone.clone().unwrap_or_else(|| "its backend cannot be worked out".into())),
             };
             let slot = Slot {

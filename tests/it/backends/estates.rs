@@ -1,13 +1,18 @@
 //! Backends and locks through the real executable.
 
-use std::{fs, process::Stdio};
+use std::{fs, path::Path, process::Stdio};
 
 use serde_json::Value;
 
 use super::{
-    ours::{Ours, assert_has, parsed},
+    ours::{Ours, assert_has, parsed, spec, state},
     place::Place,
-    servers::{CLOSED_PORT, SEAWEEDFS, http::Dialect, relay::relay},
+    servers::{
+        CLOSED_PORT, SEAWEEDFS, gcs,
+        http::Dialect,
+        relay::{Fault, relay},
+        web::Asked,
+    },
 };
 use crate::support::{BINARIES, Estate, Ran, TFCOMPOSE, wait_until};
 
@@ -106,6 +111,55 @@ fn a_lock_on_a_state_that_is_not_written_yet_does_not_stop_a_plan() {
         estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(2);
         estate.tfcompose(&APPLY).exits(1).says("ours@test");
     }
+}
+
+#[test]
+fn planning_a_new_workspace_stores_no_state_for_it_or_the_default_one() {
+    for binary in BINARIES {
+        let places = [Place::gcs(), Place::azure()];
+        let mut estate = chain(&places[..1]);
+        estate.write("m1/main.tf", &places[1].block());
+        estate.env.extend(places[1].env.clone());
+        estate.env.insert("TF_WORKSPACE".into(), "prod".into());
+        estate.tfcompose(&["plan", "--detailed-exitcode", "--binary", binary]).exits(2);
+        for (place, workspace) in places.iter().flat_map(|place| [(place, "default"), (place, "prod")]) {
+            let stored = Ours::open(&spec(place, &estate.root, workspace)).read();
+            assert_eq!(stored.version, None, "{workspace} on {} with {binary}", place.kind);
+        }
+    }
+}
+
+#[test]
+fn a_workspace_that_only_the_binary_finds_is_not_planned_as_new() {
+    let store = gcs::serve();
+    let is_ours = |asked: &Asked| asked.header("user-agent").starts_with("tfcompose/");
+    let hiding = relay(&store.url, move |asked| {
+        (is_ours(asked) && asked.path().ends_with("prod.tfstate")).then_some(Fault::Refuse(404))
+    });
+    let ours = Ours::open(&spec(&Place::gcs_on(&store), Path::new("/"), "prod"));
+    ours.lock();
+    ours.write(state(1), &ours.read()).unwrap();
+    ours.unlock();
+    for binary in BINARIES {
+        let mut estate = chain(&[Place::gcs_on(&hiding)]);
+        estate.env.insert("TF_WORKSPACE".into(), "prod".into());
+        let plan = estate.tfcompose(&["plan", "--json", "--binary", binary]).exits(0).json();
+        assert_eq!(plan["members"][0]["alone"], "the binary finds a state where tfcompose finds none", "{binary}");
+    }
+}
+
+#[test]
+fn the_type_of_a_setting_decides_whether_a_pair_is_an_expression() {
+    let place = Place::s3();
+    let pairs = format!("endpoints = '{}', key = '[\"{}\"]'", place.settings["endpoints"], place.text("key"));
+    let ours = Ours::at(&place.clone().with("key", format!("[\"{}\"]", place.text("key"))));
+    let estate = chain(&[place.without("endpoints").without("key")]);
+    let member = format!("[members.m0]\nbackend_config = {{ {pairs} }}\n");
+    estate.write("tfcompose.toml", &member);
+    estate.tfcompose(&APPLY).exits(0);
+    assert_eq!(parsed(&ours.read())["outputs"]["value"]["value"], "0");
+    estate.write("tfcompose.toml", &(member + "alone = true\n"));
+    estate.tfcompose(&["plan", "--detailed-exitcode"]).exits(0);
 }
 
 #[test]

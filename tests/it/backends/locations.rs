@@ -65,7 +65,7 @@ fn only_what_names_the_object_counts() {
         ),
         (
             "s3",
-            json!({"bucket": "b", "key": "k", "endpoints": r#"{ s3 = "LOCALHOST:90" }"#}),
+            json!({"bucket": "b", "key": "k", "endpoints": {"s3": "LOCALHOST:90"}}),
             "default",
             "s3://b/k at localhost:90",
         ),
@@ -256,7 +256,7 @@ fn what_is_not_implemented_is_never_ignored() {
         (Place::new("consul", json!({"path": "p"})), "consul backend"),
         (Place::local().with("novel", true), "novel setting"),
         (s3.clone().with("assume_role", json!({"role_arn": "a", "novel": "x"})), "assume_role.novel setting"),
-        (s3.clone().with("endpoints", r#"{ kms = "x" }"#), "endpoints.kms setting"),
+        (s3.clone().with("endpoints", json!({"kms": "x"})), "endpoints.kms setting"),
         (s3.clone().with("key", "a/../k"), ". or .. segment"),
         (s3.with("shared_config_files", json!(["a", "b"])), "several files"),
         (Place::new("gcs", json!({"bucket": "b", "universe_domain": "u"})), "universe_domain setting"),

@@ -149,7 +149,7 @@ fn encryption_and_tags_go_with_every_object() {
         (json!({"kms_key_id": "alias/states"}), "x-amz-server-side-encryption-aws-kms-key-id", "alias/states"),
         (json!({"sse_customer_key": key}), "x-amz-server-side-encryption-customer-key", key),
         (json!({"acl": "bucket-owner-full-control"}), "x-amz-acl", "bucket-owner-full-control"),
-        (json!({"state_tags": {"a b": "c=d"}, "lock_tags": r#"{"a b" = "c=d"}"#}), "x-amz-tagging", "a%20b=c%3Dd"),
+        (json!({"state_tags": {"a b": "c=d"}, "lock_tags": {"a b": "c=d"}}), "x-amz-tagging", "a%20b=c%3Dd"),
     ];
     let create = super::servers::client().put(format!("{}/encrypted", MOTO.url()));
     RUNTIME.block_on(async { create.send().await }).unwrap().error_for_status().unwrap();

@@ -39,6 +39,37 @@ fn names_stay_text_in_every_format() {
 }
 
 #[test]
+fn a_name_cannot_reorder_text_and_still_names_its_member() {
+    let (odd, shown) = ("a\u{202e}b", "a\u{fffd}b");
+    let estate = Estate::new(&[(&format!("{odd}/main.tf"), ONE_RESOURCE), ("0/main.tf", ONE_RESOURCE)]);
+    assert_eq!(member_names(&estate.tfcompose(&["graph", "--json", odd]).exits(0).json()), [shown]);
+    let applied = estate.tfcompose(&["apply", "--auto-approve", odd]).exits(0).says(shown);
+    assert!(!(applied.stdout + &applied.stderr).contains('\u{202e}'));
+
+    estate.write("tfcompose.toml", &format!("[members.'{odd}']\n[members.0]\nafter = ['{odd}']\n"));
+    assert_eq!(member(&estate.tfcompose(&["graph", "--json"]).exits(0).json(), "0")["after"], json!([shown]));
+
+    estate.write("tfcompose.toml", &format!("[members.'{odd}']\n[members.'a\u{202d}b']\ndir = '0'\n"));
+    estate.tfcompose(&["graph"]).exits(1).says(r#""a\u{202e}b""#).says(&format!("would both be called {shown}"));
+}
+
+#[test]
+fn a_backend_that_names_no_state_says_what_is_missing_and_where() {
+    let block = |settings: &str| format!("terraform {{\n  backend \"s3\" {{\n    {settings}\n  }}\n}}\n");
+    let estate = Estate::new(&[("app/main.tf", &block("bucket = \"b\"")), ("late/main.tf", &block("key = uuid()"))]);
+    let missing = "app/main.tf:2: the s3 backend's key is not set";
+    let why = format!(
+        "{missing}; correct it in that block, under `backend_config` in tfcompose.toml, or with `tofu init -backend-config`"
+    );
+    let text = estate.tfcompose(&["graph"]).exits(0).stdout;
+    assert!(text.contains("s3 (see below)") && text.contains(&format!("app: {why}")), "{text}");
+    let graph = estate.tfcompose(&["graph", "--json"]).exits(0).json();
+    assert_eq!(member(&graph, "app")["unlocated"], why);
+    assert_eq!(member(&graph, "late")["location"], "s3");
+    estate.tfcompose(&["plan", "app"]).exits(1).says(missing);
+}
+
+#[test]
 fn init_writes_what_discovery_found_and_never_overwrites() {
     let estate = pair();
     estate.write("eu/\"odd\" one/main.tf", ONE_RESOURCE);

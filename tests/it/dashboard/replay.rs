@@ -85,6 +85,7 @@ pub fn member(name: &str, wave: usize, reads: &[&str]) -> MemberInfo {
         dir: name.into(),
         workspace: "default".to_owned(),
         location: format!("s3://states/{name}.tfstate"),
+        unlocated: None,
         reads: reads.iter().map(|&name| name.into()).collect(),
         after: Vec::new(),
         wave,
