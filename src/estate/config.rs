@@ -93,6 +93,14 @@ impl Config {
         self.place(culprit.span().start, problem)
     }
 
+    /// Points a problem that has no place yet at a member's table, if there is one.
+    pub fn blame_member(&self, name: &str, problem: Problem) -> Problem {
+        match self.members.as_ref().and_then(|members| members.get_key_value(name)) {
+            Some((key, _)) if problem.origin.is_none() => self.blame(key, problem),
+            _ => problem,
+        }
+    }
+
     fn place(&self, offset: usize, problem: Problem) -> Problem {
         let Some((path, line_ends)) = &self.source else { return problem };
         problem.at(Origin { path: path.clone(), line: line_ends.partition_point(|end| *end < offset) + 1 })

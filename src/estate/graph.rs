@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use fixedbitset::FixedBitSet;
 use petgraph::{algo::kosaraju_scc, graphmap::DiGraphMap};
 
-use super::{Member, MemberId, Problem, owners::Owners};
+use super::{Config, Member, MemberId, Problem, owners::Owners};
 
 /// One member's place in the estate.
 #[derive(Clone, Debug, Default)]
@@ -33,7 +33,7 @@ fn edges(sets: &[BTreeSet<MemberId>]) -> impl Iterator<Item = (MemberId, MemberI
     sets.iter().enumerate().flat_map(|(reader, upstreams)| upstreams.iter().map(move |upstream| (reader, *upstream)))
 }
 
-pub fn relate(members: &[Member]) -> Result<Vec<Relations>, Problem> {
+pub fn relate(members: &[Member], config: &Config) -> Result<Vec<Relations>, Problem> {
     let owners = Owners::new(members);
     let ids: HashMap<&str, MemberId> = members.iter().enumerate().map(|(id, member)| (&*member.name, id)).collect();
     let mut relations = vec![Relations::default(); members.len()];
@@ -51,7 +51,8 @@ pub fn relate(members: &[Member]) -> Result<Vec<Relations>, Problem> {
     if let Some(group) = components(members.len(), edges(&declared)).into_iter().find(is_cycle) {
         let names: Vec<&str> = walk_cycle(&group, &declared).into_iter().map(|id| &*members[id].name).collect();
         let problem = Problem::new(format!("`after` and `inputs` form a cycle: {}", names.join(" → ")));
-        return Err(problem.hint("remove one of these from tfcompose.toml"));
+        let first = names.first().copied().unwrap_or_default();
+        return Err(config.blame_member(first, problem.hint("remove one of these from tfcompose.toml")));
     }
 
     let all: Vec<_> = relations.iter().zip(&declared).map(|(own, declared)| &own.reads | declared).collect();

@@ -91,7 +91,11 @@ impl Loader<'_> {
             environment::selected_workspace(&env, (!shares_dir).then(|| dir.join(&data_dir)).as_deref())
         });
         if workspace.is_empty() || workspace.contains(['/', '\\']) || workspace.starts_with("..") {
-            problems.push(Problem::new(format!("{workspace:?} cannot be the name of a workspace")));
+            let problem = Problem::new(format!("{workspace:?} cannot be the name of a workspace"));
+            problems.push(match declared.workspace {
+                Some(_) => self.config.blame_member(&name, problem.hint("correct its `workspace`")),
+                None => problem.hint("correct TF_WORKSPACE, or select another in its directory"),
+            });
         }
         let injected =
             InjectedArguments::read(&env, &dir).map_err(|problem| problems.push(problem)).unwrap_or_default();
@@ -105,8 +109,8 @@ impl Loader<'_> {
         let mut tree = Tree::load(&dir, &data_dir, flavor, self.modules);
         problems.append(&mut tree.problems);
         if tree.root().files.is_empty() {
-            problems
-                .push(Problem::new(format!("{} holds no Terraform files", dir.display())).hint("correct its `dir`"));
+            let problem = Problem::new(format!("{} holds no Terraform files", dir.display()));
+            problems.push(self.config.blame_member(&name, problem.hint("correct its `dir`")));
         }
         let mut assigner = Assigner { root: tree.root(), variables: Variables::default() };
         problems.extend(self.assign(&mut assigner, &name, declared, &env, &injected).err());
@@ -147,7 +151,7 @@ impl Loader<'_> {
             dependency_lock,
             problems,
         };
-        member.analyse();
+        member.analyse(self.config);
         member
     }
 
@@ -230,7 +234,7 @@ impl Member {
         self.alone.get_or_insert_with(|| reason.into());
     }
 
-    fn analyse(&mut self) {
+    fn analyse(&mut self, config: &Config) {
         let initialised = Initialised::read(&self.dir.join(&self.data_dir));
         let initialised = initialised.filter(|_| !self.shares_dir && self.partial_backend.is_empty());
         match self.resolve_backend(initialised.as_ref()) {
@@ -239,7 +243,7 @@ impl Member {
                 self.locate(initialised);
             }
             Ok(None) => self.send_alone("its backend settings are computed"),
-            Err(problem) => self.problems.push(problem),
+            Err(problem) => self.problems.push(config.blame_member(&self.name, problem)),
         }
         let evaluator = self.evaluator();
         let found = (reads::find(&self.tree, &evaluator, &self.backend), FileUse::find(&self.tree, &evaluator));

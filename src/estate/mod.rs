@@ -110,12 +110,12 @@ impl Estate {
             return Err(problem.hint("point -C at a directory of Terraform roots, or list them in tfcompose.toml"));
         }
         owners::unresolve_ambiguous_reads(&mut members);
-        let mut waves = graph::relate(&members)?.into_iter().map(|own| own.wave);
+        let mut waves = graph::relate(&members, config)?.into_iter().map(|own| own.wave);
         let mut ranked: Vec<_> = members.drain(..).map(|member| (waves.next(), member)).collect();
         ranked.sort_by_key(|(wave, _)| *wave);
         members.extend(ranked.into_iter().map(|(_, member)| member));
 
-        let relations = graph::relate(&members)?;
+        let relations = graph::relate(&members, config)?;
         let (mut readers, mut followers) = (vec![Vec::new(); members.len()], vec![Vec::new(); members.len()]);
         for (id, own) in relations.iter().enumerate() {
             own.reads.iter().for_each(|upstream| readers[*upstream].push(id));
@@ -134,11 +134,11 @@ impl Estate {
             readers,
             followers,
         };
-        estate.ids().for_each(|id| estate.check_against_others(id));
+        estate.ids().for_each(|id| estate.check_against_others(id, config));
         Ok(estate)
     }
 
-    fn check_against_others(&mut self, id: MemberId) {
+    fn check_against_others(&mut self, id: MemberId, config: &Config) {
         let member = &self.members[id];
         let twin =
             member.location.iter().flat_map(|location| self.owners.candidates(location)).find(|twin| *twin != id);
@@ -154,7 +154,8 @@ impl Estate {
             let missing = root.problems.is_empty() && root.get(&format!("output.{}", input.output)).is_none();
             missing.then(|| {
                 let problem = Problem::unknown("output", &input.output, known);
-                Problem { message: format!("its input `{name}`: {problem} in {}", input.member), ..problem }
+                let message = format!("its input `{name}`: {problem} in {}", input.member);
+                config.blame_member(&member.name, Problem { message, ..problem })
             })
         });
         // The binary makes such a read itself, and a composed one has only our environment and directory.

@@ -39,6 +39,24 @@ fn invalid_toml_or_hcl_is_pointed_at() {
 }
 
 #[test]
+fn a_mistake_in_a_members_table_is_pointed_at() {
+    let estate = pair();
+    estate.write("empty/README", "");
+    estate.write("bare/main.tf", "variable \"v\" {}\n");
+    estate.write("partial/main.tf", "terraform {\n  backend \"local\" {}\n}\n");
+    for (table, complaint) in [
+        ("dir = 'empty'", "empty holds no Terraform files"),
+        ("dir = 'bare'\nworkspace = 'a/b'", "\"a/b\" cannot be the name of a workspace"),
+        ("dir = 'bare'\nbackend_config = { path = 'x' }", "it has backend settings in tfcompose.toml but no"),
+        ("dir = 'bare'\ninputs = { v = 'network.absent' }", "its input `v`: there is no output `absent`"),
+        ("dir = 'partial'\nbackend_config_files = ['absent']", "cannot read partial/absent"),
+    ] {
+        estate.write("tfcompose.toml", &format!("[members.network]\n\n[members.odd]\n{table}\n"));
+        estate.tfcompose(&["graph"]).exits(1).says(&format!("odd: tfcompose.toml:3: {complaint}"));
+    }
+}
+
+#[test]
 fn an_unknown_member_gets_a_suggestion() {
     let estate = pair();
     refused(&estate, &["netwrok"]).says("did you mean `network`");
@@ -56,7 +74,7 @@ fn a_cycle_is_named() {
             "tfcompose.toml",
             &format!("[members.hen]\n{}\n[members.egg]\n{link}\n", link.replace("hen", "egg")),
         );
-        refused(&estate, &[]).says("cycle").says("hen").says("egg");
+        refused(&estate, &[]).says("tfcompose.toml:3: `after` and `inputs` form a cycle: egg → hen → egg");
     }
 }
 
