@@ -160,10 +160,12 @@ fn in_expressions(block: In<Block>, flavor: Flavor, templates_may_read: impl Fn(
             Site::Call(call) if call.name == "templatestring" && (templates_may_read() || is_fetched(call)) => {
                 found = Some("a template string that may read files");
             }
-            Site::Reference(name) if name.root == "data" && name.name(0) == Some("terraform_remote_state") => {
-                if may_use_own_arguments(block, attribute, name) {
-                    found = Some("a use of a read's own arguments");
-                }
+            Site::Reference(name)
+                if name.root == "data"
+                    && name.name(0) == Some("terraform_remote_state")
+                    && may_use_own_arguments(block, attribute, name) =>
+            {
+                found = Some("a use of a read's own arguments");
             }
             _ => {}
         });

@@ -346,6 +346,6 @@ fn asks_to_create_first(block: Declaration) -> bool {
     let lifecycles = block.blocks().filter(|inner| inner.item.kind == "lifecycle");
     lifecycles
         .filter_map(|lifecycle| lifecycle.attribute("create_before_destroy"))
-        .last()
+        .next_back()
         .is_some_and(variables::is_true)
 }
