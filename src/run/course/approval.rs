@@ -145,7 +145,7 @@ impl Course<'_> {
         session.control.applying.set(true);
         run.pull().await?;
         let mut changes = match run.reread() {
-            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate).as_far_as(&proposal.manifest)),
+            Ok(estate) => proposal.manifest.changes(&Manifest::take(run, &estate).cut_down_to(&proposal.manifest)),
             Err(failure) => vec![failure.to_string()],
         };
         if !(recovery::abandoned(session)?.is_empty() && recovery::kept(&run.vault, run.involved()).await?.is_empty()) {

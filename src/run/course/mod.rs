@@ -273,7 +273,7 @@ async fn restore(run: &Run, mut saved: Saved) -> Result<Proposal, Failure> {
     if !is_other_binary {
         saved.prepare(run).await.map_err(unusable)?;
     }
-    let manifest = Manifest::take(run, &run.estate()).as_far_as(saved.manifest());
+    let manifest = Manifest::take(run, &run.estate()).cut_down_to(saved.manifest());
     let changes = saved.manifest().changes(&manifest);
     if !changes.is_empty() {
         return Err(stale(session, &changes));

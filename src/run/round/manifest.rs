@@ -178,7 +178,7 @@ impl Manifest {
 
     /// Leaves out the scripts, included files and realms that an earlier manifest says nothing of: a script may have
     /// been built since, and a plan from 0.1.0 lists none of them.
-    pub fn as_far_as(mut self, earlier: &Self) -> Self {
+    pub fn cut_down_to(mut self, earlier: &Self) -> Self {
         for (name, own) in &mut self.members {
             own.retain(|what, _| {
                 ![SCRIPT, INCLUDED, REALM].iter().any(|kind| what.starts_with(kind))
