@@ -76,7 +76,7 @@ pub fn regenerate(
     let outside = outside_config(read, &backend, &config, rewriter);
     let served = sources(estate, read).filter(|(_, upstream)| upstream.is_some()).count();
     // No origin goes with it: an error there means that we misjudged the address, and the member then runs alone.
-    let path = stand_in_path(estate, read, block, role, [&backend, &workspace, &config]);
+    let (path, table) = stand_in_path(estate, read, block, role, [&backend, &workspace, &config]);
     if served == 0 {
         out.line(format!("backend = {backend}\nconfig = {outside}"), origin);
         match read.is_resolved() && !read.instances.is_empty() {
@@ -96,18 +96,26 @@ pub fn regenerate(
         }
     }
     out.line("}", origin);
+    out.line(table, None);
     if is_linked(estate, read, role) {
         out.line(format!("locals {{\n{} = {}\n}}", linked_read_local(&read.name), with_links(block)), origin);
     }
 }
 
 /// An expression for the stand-in of the instance at hand, or null. It looks up the address that
-/// the binary computes among those that we did, and fails if it is not there.
-fn stand_in_path(estate: &Estate, read: &Read, block: Declaration, role: &Role, arguments: [&str; 3]) -> String {
+/// the binary computes among those that we did, and fails if it is not there. With it comes the
+/// local that holds those, so that they are not worked out for each instance.
+fn stand_in_path(
+    estate: &Estate,
+    read: &Read,
+    block: Declaration,
+    role: &Role,
+    arguments: [&str; 3],
+) -> (String, String) {
     let path = |upstream: Option<MemberId>| upstream.map_or("null".into(), |id| quote(&stand_in(id, role)));
     let is_constant = |name| block.attribute(name).is_none_or(|given| given.value().is_constant());
     if ["backend", "workspace", "config"].into_iter().all(is_constant) {
-        return path(sources(estate, read).find_map(|(_, upstream)| upstream));
+        return (path(sources(estate, read).find_map(|(_, upstream)| upstream)), String::new());
     }
     let kinds = read.instances.iter().filter_map(|instance| instance.backend.as_str());
     let settings: BTreeSet<&str> = kinds.flat_map(locating_settings).copied().collect();
@@ -124,9 +132,10 @@ fn stand_in_path(estate: &Estate, read: &Read, block: Declaration, role: &Role, 
         .collect();
     let [backend, workspace, config] = arguments;
     let values = format!("[for tfcompose_name in {} : try({config}[tfcompose_name], null)]", literal(&json!(settings)));
-    format!(
-        "{{{}}}[nonsensitive(sensitive(jsonencode([{backend}, {workspace}, {values}])))]",
-        Vec::from_iter(entries).join(", ")
+    let table = format!("tfcompose_places_{}", read.name);
+    (
+        format!("local.{table}[nonsensitive(sensitive(jsonencode([{backend}, {workspace}, {values}])))]"),
+        format!("locals {{\n{table} = {{{}}}\n}}", Vec::from_iter(entries).join(", ")),
     )
 }
 

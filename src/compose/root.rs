@@ -18,7 +18,7 @@ use super::{
     server::backend_block,
 };
 use crate::{
-    estate::{Assigned, Declaration, Estate, MemberId, Symbol, Typing, flag, variable},
+    estate::{Assigned, Declaration, Estate, MemberId, Typing, flag, variable},
     hcl::{Generated, parenthesised, quote},
     plan::{
         Secrets,
@@ -174,18 +174,14 @@ impl Composer<'_> {
             call.line(block, Some(&output.base().origin()));
         }
         call.push(&outside.text, None);
-        let kept = &if role.late_lookups { self.kept_by_new_resources(id) } else { BTreeSet::new() };
+        let stored = role.late_lookups.then(|| self.state(id).map(State::blocks).unwrap_or_default());
+        let kept =
+            &stored.map(|all| self.estate.flow(id).kept_by_new_resources(&member.tree, &all)).unwrap_or_default();
         let mut files =
             Linker { estate: self.estate, id, role, providers, module: &module, way, kept }.emit(&mut call)?;
         files.push((format!("{module}.tf"), call));
         files.extend((!ephemeral.text.is_empty()).then(|| (format!("{module}.auto.tfvars"), ephemeral)));
         Ok(files)
-    }
-
-    fn kept_by_new_resources(&self, id: MemberId) -> BTreeSet<Symbol> {
-        let resources = self.state(id).into_iter().flat_map(|state| &state.resources);
-        let stored: BTreeSet<_> = resources.map(|resource| address::without_keys(&resource.address())).collect();
-        self.estate.flow(id).kept_by_new_resources(&self.estate[id].tree, &stored)
     }
 
     /// An output as remote state would hand it over: with no mark at any depth. A call to `one`

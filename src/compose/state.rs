@@ -12,7 +12,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     estate::{ProviderSource, key_text},
-    plan::{Secrets, Values},
+    plan::{Secrets, Values, address::without_keys},
     tool::{Flavor, Version},
 };
 
@@ -228,6 +228,11 @@ impl State {
     pub fn objects(&self) -> impl Iterator<Item = Object<'_>> {
         let managed = self.resources.iter().filter(|resource| resource.is_managed());
         managed.flat_map(|resource| resource.instances.iter().map(move |fields| Object { resource, fields }))
+    }
+
+    /// The addresses of its resources, without instance keys.
+    pub fn blocks(&self) -> BTreeSet<String> {
+        self.resources.iter().map(|resource| without_keys(&resource.address())).collect()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -61,6 +61,15 @@ enum Repetition<'a> {
     Dynamic(&'a Block),
 }
 
+impl<'a> Repetition<'a> {
+    fn collection(self) -> Option<&'a Expr> {
+        match self {
+            Self::Loop(over) => Some(&over.collection),
+            Self::Dynamic(block) => Some(&block.body.attribute("for_each")?.value),
+        }
+    }
+}
+
 /// A call of a file function, and what repeats it, outermost first.
 type FileCall<'a> = (&'a Call, Vec<Repetition<'a>>);
 
@@ -80,6 +89,22 @@ fn file_calls_in<'a>(block: &'a Block, within: &[Repetition<'a>]) -> Vec<FileCal
         within.iter().copied().chain((block.kind == "dynamic").then_some(Repetition::Dynamic(block))).collect();
     let own = block.body.attributes.iter().flat_map(|attribute| file_calls(&attribute.value, within));
     own.chain(block.body.blocks.iter().flat_map(|nested| file_calls_in(nested, &inner))).collect()
+}
+
+/// The arguments of a template that decide which files it reads.
+fn names_in_paths(template: &Expr) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    for (call, within) in file_calls(template, &[]) {
+        let collections = within.into_iter().filter_map(Repetition::collection);
+        for expr in call.arguments.iter().chain(collections) {
+            expr.each_site(&mut |site| {
+                if let Site::Reference(reference) = site {
+                    names.insert(reference.root);
+                }
+            });
+        }
+    }
+    names
 }
 
 fn read_template(path: &Path) -> Option<(String, Expr)> {
@@ -178,20 +203,32 @@ impl Search<'_> {
         self.evaluate(&call.arguments[0], place).text().is_ok()
     }
 
-    /// Goes through the repetitions for as long as the path depends on them.
+    /// Goes through the repetitions for as long as what it reads depends on them.
     fn repeat(&mut self, call: &Call, within: &[Repetition], place: &Place) {
-        let outermost = within.first().filter(|_| !self.is_known(call, place));
-        match outermost.and_then(|outermost| self.turns(*outermost, place)) {
+        let is_known = self.is_known(call, place);
+        if is_known {
+            self.call(call, place);
+        }
+        let is_settled = is_known && !self.needs_second_argument(call, place);
+        match within.first().filter(|_| !is_settled).and_then(|outermost| self.turns(*outermost, place)) {
             Some(turns) => turns.iter().for_each(|turn| self.repeat(call, &within[1..], turn)),
-            None => self.call(call, place),
+            None if !is_known => self.call(call, place),
+            None => {}
+        }
+    }
+
+    /// Whether a pattern is unknown, or a template's paths may come from its arguments.
+    fn needs_second_argument(&self, call: &Call, place: &Place) -> bool {
+        let text = |index: usize| self.evaluate(call.arguments.get(index)?, place).text().ok();
+        let template = || self.parsed.get(&clean(&self.tree.root().dir.join(&*text(0)?)))?.as_ref();
+        match call.name.as_str() {
+            "fileset" => text(1).is_none(),
+            "templatefile" => template().is_some_and(|template| !names_in_paths(template).is_empty()),
+            _ => false,
         }
     }
 
     fn turns(&self, repetition: Repetition, place: &Place) -> Option<Vec<Place>> {
-        let collection = match repetition {
-            Repetition::Loop(over) => &over.collection,
-            Repetition::Dynamic(block) => &block.body.attribute("for_each")?.value,
-        };
         let turn = |(key, value): (Value, Value)| match repetition {
             Repetition::Loop(over) => {
                 place.with(over.key.clone().map(|name| (name, key)).into_iter().chain([(over.value.clone(), value)]))
@@ -202,7 +239,7 @@ impl Search<'_> {
                 place.with([(named.map_or(block.label(0), |name| name.root).into(), iterator)])
             }
         };
-        Some(self.evaluate(collection, place).pairs().ok()?.into_iter().map(turn).collect())
+        Some(self.evaluate(repetition.collection()?, place).pairs().ok()?.into_iter().map(turn).collect())
     }
 
     fn add(&mut self, path: PathBuf, place: &Place) {
@@ -256,6 +293,15 @@ impl Search<'_> {
         }
     }
 
+    /// Those that the template's paths need, since another may be large and differ for each caller.
+    fn arguments(&self, given: &Expr, template: &Expr, caller: &Place) -> Value {
+        let value = |name: &str| match given.entry(name) {
+            Some(written) => Some(self.evaluate(written, caller)),
+            None => self.evaluate(given, caller).index(&name.into()).ok(),
+        };
+        Value::map(names_in_paths(template).into_iter().filter_map(|name| Some((name.to_owned(), value(name)?))))
+    }
+
     fn template(&mut self, path: &Path, arguments: Option<&Expr>, caller: &Place) {
         let parsed = self.parsed.entry(path.into()).or_insert_with(|| {
             let (text, template) = read_template(path).filter(|(_, it)| !file_calls(it, &[]).is_empty())?;
@@ -264,7 +310,7 @@ impl Search<'_> {
         });
         let Some(template) = parsed.clone() else { return };
         let arguments = arguments.filter(|_| caller.templates < MAX_FOLLOWED_TEMPLATES);
-        let arguments = arguments.map_or(Value::Unknown, |given| self.evaluate(given, caller));
+        let arguments = arguments.map_or(Value::Unknown, |given| self.arguments(given, &template, caller));
         if !self.examined.insert((path.into(), arguments.clone())) {
             return;
         }

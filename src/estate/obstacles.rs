@@ -8,7 +8,7 @@ use super::{
     variables,
 };
 use crate::{
-    hcl::{Attribute, Block, Call, Expr, Origin, Reference, Site},
+    hcl::{Attribute, Block, Call, Expr, Origin, Reference, Site, Step},
     tool::Flavor,
 };
 
@@ -175,13 +175,23 @@ fn in_expressions(block: In<Block>, flavor: Flavor, templates_may_read: impl Fn(
 
 /// In a composed root, a read's `backend`, `workspace` and `config` name a stand-in.
 fn may_use_own_arguments(block: In<Block>, attribute: &Attribute, read: Reference) -> bool {
-    const ARGUMENTS: [&str; 3] = ["backend", "workspace", "config"];
+    let names_one = |steps: &[Step]| {
+        let mut steps = steps.iter().filter_map(Step::name).take_while(|step| *step != "outputs");
+        steps.any(|step| matches!(step, "backend" | "workspace" | "config"))
+    };
     if (2..4).any(|step| read.name(step) == Some("outputs")) || attribute.name == "depends_on" {
         return false;
     }
     let is_exported = block.item.kind == "output" && attribute.value.as_reference().is_some();
-    let users = block.file.slice(if attribute.name == "for_each" { &block.item.span } else { &attribute.value.span });
-    let users = users.replace("terraform.workspace", "");
-    is_exported
-        || ARGUMENTS.iter().any(|name| users.contains(&format!(".{name}")) || users.contains(&format!("[\"{name}\"]")))
+    let mut is_used = is_exported || names_one(read.steps.get(2..).unwrap_or_default());
+    attribute.value.each_site(&mut |site| is_used |= matches!(site, Site::Bound(item) if names_one(item.steps)));
+    if attribute.name == "for_each" {
+        block.item.body.each_attribute(&mut |user| {
+            user.value.each_site(&mut |site| {
+                is_used |=
+                    matches!(site, Site::Reference(item) if item.name(0) == Some("value") && names_one(item.steps));
+            });
+        });
+    }
+    is_used
 }

@@ -6,6 +6,8 @@ use super::{Access, Call, Expr, Kind, Loop, Part, Span, Step};
 pub enum Site<'a> {
     /// Not to a loop variable.
     Reference(Reference<'a>),
+    /// To one.
+    Bound(Reference<'a>),
     Call(&'a Call),
     /// The collection that a loop goes through.
     Loop(&'a Expr),
@@ -71,7 +73,7 @@ impl Expr {
     /// Whether it refers to nothing and calls nothing.
     pub fn is_constant(&self) -> bool {
         let mut constant = true;
-        self.each_site(&mut |site| constant &= matches!(site, Site::Loop(_)));
+        self.each_site(&mut |site| constant &= matches!(site, Site::Loop(_) | Site::Bound(_)));
         constant
     }
 }
@@ -88,9 +90,8 @@ impl<'a> Walk<'a, '_> {
 
     fn expr(&mut self, expr: &'a Expr) {
         if let Some(reference) = expr.as_reference() {
-            if !self.is_bound(reference.root) {
-                (self.visit)(Site::Reference(reference), &self.loops);
-            }
+            let site = if self.is_bound(reference.root) { Site::Bound } else { Site::Reference };
+            (self.visit)(site(reference), &self.loops);
             return self.steps(reference.steps);
         }
         match &expr.kind {

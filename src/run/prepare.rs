@@ -44,6 +44,8 @@ pub struct Run {
     pub vault: Vault,
     pub work: Rc<WorkDir>,
     pub providers: Providers,
+    /// Readers whose apply failed for being linked, and that are not linked again.
+    pub postponed: RefCell<BTreeSet<MemberId>>,
     estate: RefCell<Rc<Estate>>,
     /// Reasons that only the options or the run itself could tell.
     alone: RefCell<BTreeMap<MemberId, String>>,
@@ -125,6 +127,7 @@ impl Run {
             alone: RefCell::new(alone),
             misplaced: RefCell::default(),
             misfits: RefCell::default(),
+            postponed: RefCell::default(),
             stocks: RefCell::default(),
             is_unattended: *purpose == Purpose::Apply(Approval::EveryRound),
             scratch_dirs: Cell::new(0),

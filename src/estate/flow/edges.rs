@@ -36,9 +36,9 @@ impl Edges {
         walk(&self.needs, starts, may_pass)
     }
 
-    /// These and all that needs them.
-    pub fn ahead(&self, starts: Vec<Symbol>) -> BTreeSet<Symbol> {
-        walk(&self.dependents, starts, |_| true)
+    /// These and all that needs them, likewise.
+    pub fn ahead(&self, starts: Vec<Symbol>, may_pass: impl Fn(&Symbol) -> bool) -> BTreeSet<Symbol> {
+        walk(&self.dependents, starts, may_pass)
     }
 }
 

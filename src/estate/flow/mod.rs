@@ -10,7 +10,7 @@ use edges::{Edges, symbol_of, symbols};
 use sinks::Sinks;
 
 use super::{Declaration, MemberId, NodeId, Tree, variables};
-use crate::hcl::{Access, Attribute, Expr, Reference, Site};
+use crate::hcl::{Access, Attribute, Expr, Kind, Reference, Site};
 
 /// Data sources whose answer no upstream's apply can change.
 const SELF_CONTAINED: [&str; 20] = [
@@ -108,13 +108,24 @@ fn keeps_first_values(block: Declaration) -> bool {
     block.kind() == "resource" && (ignores_changes(block) || block.provisioners().next().is_some())
 }
 
-/// Whether it is a variable that looks at no part of its value, as a type or a validation would.
-fn takes_anything(tree: &Tree, (node, key): &Symbol) -> bool {
-    tree.nodes[*node].module.get(key).is_some_and(|declared| {
-        declared.kind() == "variable"
-            && declared.blocks().next().is_none()
-            && declared.attribute("type").is_none_or(|wanted| wanted.text() == "any")
-    })
+/// Of all an upstream's outputs, those that merely passing them to this symbol looks at. None for every one.
+fn looked_at<'a>(tree: &'a Tree, (node, key): &Symbol) -> Option<Vec<&'a str>> {
+    if key.starts_with("local.") {
+        return Some(Vec::new());
+    }
+    let variable = tree.nodes[*node].module.get(key).filter(|declared| declared.kind() == "variable")?;
+    match variable.attribute("type").filter(|wanted| wanted.text() != "any").map(|wanted| &wanted.value().kind) {
+        None => Some(Vec::new()),
+        Some(Kind::Call(call)) if call.name == "object" => {
+            let names = call.arguments.first()?.entries().iter().map(|(name, _)| name.as_literal());
+            names.map(|name| name.filter(|name| *name != "outputs")).collect()
+        }
+        Some(_) => None,
+    }
+}
+
+fn address(tree: &Tree, (node, block): (NodeId, Declaration)) -> String {
+    format!("{}{}", tree.nodes[node].prefix, block.address())
 }
 
 fn resource_address(tree: &Tree, (node, key): &Symbol) -> Option<String> {
@@ -141,9 +152,9 @@ impl Flow {
 
         let create_first = flow.edges.behind(symbols(tree, asks_to_create_first), |_| true);
         flow.create_first = create_first.iter().filter_map(|symbol| resource_address(tree, symbol)).collect();
-        let restless = flow.edges.ahead(std::mem::take(&mut flow.restless));
-        let exposed = symbols(tree, |block| block.kind() == "resource" && !ignores_changes(block));
-        flow.never_settles = exposed.iter().any(|resource| restless.contains(resource));
+        let ignoring = BTreeSet::from_iter(symbols(tree, ignores_changes));
+        let restless = flow.edges.ahead(std::mem::take(&mut flow.restless), |symbol| !ignoring.contains(symbol));
+        flow.never_settles = restless.iter().any(|(_, key)| key.starts_with("resource."));
         let provisioners = tree.declarations().flat_map(|(_, block)| block.provisioners());
         flow.runs_binary = (provisioners.filter_map(|provisioner| provisioner.attribute("command")))
             .any(|command| STATE_READERS.iter().any(|sign| command.text().contains(sign)));
@@ -151,30 +162,45 @@ impl Flow {
     }
 
     fn find_lookups(&mut self, tree: &Tree) {
-        let address = |(node, block): (NodeId, Declaration)| format!("{}{}", tree.nodes[node].prefix, block.address());
+        let address = |found| address(tree, found);
         self.lookup = tree.declarations().find(|(_, block)| is_lookup(*block)).map(address);
-        let in_providers = self.behind_providers(tree);
+        let in_providers = self.edges.behind(symbols(tree, |block| block.kind() == "provider"), |_| true);
         let mut opened = tree.declarations().filter(|(_, block)| is_lookup(*block) || block.kind() == "ephemeral");
         self.lookup_in_provider = opened.find(|found| in_providers.contains(&symbol_of(*found))).map(address);
-        let fed = self.edges.ahead(symbols(tree, is_lookup));
+        let fed = self.edges.ahead(symbols(tree, is_lookup), |_| true);
         let outputs = tree.root().declared("output").filter(|output| fed.contains(&symbol_of((0, *output))));
         self.looked_up_outputs = outputs.map(|output| output.label(0).into()).collect();
     }
 
-    fn behind_providers(&self, tree: &Tree) -> BTreeSet<Symbol> {
-        self.edges.behind(symbols(tree, |block| block.kind() == "provider"), |_| true)
+    /// What can wait for the apply because it goes only into resources that are not `stored`, and must because
+    /// one of them keeps its first values.
+    pub fn kept_by_new_resources(&self, tree: &Tree, stored: &BTreeSet<String>) -> BTreeSet<Symbol> {
+        let is_stored =
+            |symbol: &Symbol| resource_address(tree, symbol).is_some_and(|address| stored.contains(&address));
+        let mut in_use = symbols(tree, |block| block.kind() == "resource");
+        in_use.retain(is_stored);
+        in_use.extend(symbols(tree, |block| block.kind() == "provider"));
+        &self.edges.behind(symbols(tree, keeps_first_values), |_| true) - &self.edges.behind(in_use, |_| true)
     }
 
-    /// All that goes into the resources that are not `stored` and keep their first values, apart from what
-    /// configures a provider.
-    pub fn kept_by_new_resources(&self, tree: &Tree, stored: &BTreeSet<String>) -> BTreeSet<Symbol> {
-        let is_new = |symbol: &Symbol| resource_address(tree, symbol).is_none_or(|address| !stored.contains(&address));
-        &self.edges.behind(symbols(tree, keeps_first_values), is_new) - &self.behind_providers(tree)
+    /// A lookup that cannot wait for the apply, though one of these resources would keep it.
+    pub fn kept_early_lookup(
+        &self,
+        tree: &Tree,
+        created: &BTreeSet<String>,
+        stored: &BTreeSet<String>,
+    ) -> Option<String> {
+        let keepers = created.iter().filter_map(|address| tree.find(address)).filter(|(_, it)| keeps_first_values(*it));
+        let is_made = |symbol: &Symbol| resource_address(tree, symbol).is_none_or(|address| created.contains(&address));
+        let kept = self.edges.behind(keepers.map(symbol_of).collect(), is_made);
+        let early = &kept - &self.kept_by_new_resources(tree, stored);
+        let mut lookups = tree.declarations().filter(|found| is_lookup(found.1) && early.contains(&symbol_of(*found)));
+        lookups.find(|(node, block)| self.reaching(*node, *block).next().is_none()).map(|found| address(tree, found))
     }
 
     /// Whether each of these blocks waits for the guard.
     pub fn holds_back(&self, tree: &Tree, guard: &Symbol, addresses: &BTreeSet<String>) -> bool {
-        let waiting = self.edges.ahead(vec![guard.clone()]);
+        let waiting = self.edges.ahead(vec![guard.clone()], |_| true);
         addresses.iter().all(|address| tree.find(address).is_some_and(|found| waiting.contains(&symbol_of(found))))
     }
 
@@ -223,13 +249,17 @@ impl Flow {
     fn connect(&mut self, tree: &Tree, target: Symbol, node: NodeId, attribute: &Attribute) {
         let only_orders = attribute.name == "depends_on";
         // A name for the whole of a read uses nothing by itself: its own users are traced through it.
-        let names_it = target.1.starts_with("local.") || takes_anything(tree, &target);
-        let is_alias = names_it && attribute.value.as_reference().is_some();
+        let looked_at = attribute.value.as_reference().and_then(|_| looked_at(tree, &target));
         attribute.value.each_site(&mut |site| match site {
             Site::Reference(reference) => {
                 let direct = if only_orders { Taps::new() } else { self.direct(tree, node, reference) };
                 let is_whole_expression = attribute.value.span.start == reference.root_span().start;
-                for tap in direct.into_iter().filter(|tap| tap.output.is_some() || !(is_alias && is_whole_expression)) {
+                let narrow = |tap: Tap| match looked_at.as_ref().filter(|_| is_whole_expression && tap.output.is_none())
+                {
+                    Some(names) => names.iter().map(|name| Tap { output: Some((*name).into()), ..tap }).collect(),
+                    None => vec![tap],
+                };
+                for tap in direct.into_iter().flat_map(narrow) {
                     self.used.insert(tap.clone());
                     self.reach.entry(target.clone()).or_default().insert(tap);
                 }

@@ -3,7 +3,7 @@
 use super::{Flow, Tap, Taps, Through, each_reference, edges::symbol_of, keeps_first_values};
 use crate::{
     estate::{Declaration, NodeId, Tree, files::takes_path},
-    hcl::{Attribute, Block, Expr, Site},
+    hcl::{Attribute, Block, Expr, Reference, Site, Step},
 };
 
 /// Functions that tell an absent attribute from a null one.
@@ -57,20 +57,24 @@ impl Sinks {
         if matches!(block.kind.as_str(), "provider" | "import" | "check" | "removed" | "variable") {
             self.used.extend(taps(&attribute.value).into_iter().filter(|tap| tap.through == Through::Values));
         }
-        if let Some(all) = attribute.value.as_reference().filter(|_| attribute.name == "for_each") {
-            self.tested_for_presence.extend(flow.direct(tree, node, all).into_iter().filter(is_whole));
+        let ends_in_outputs = |all: &Reference| all.steps.last().and_then(Step::name) == Some("outputs");
+        if let Some(all) =
+            attribute.value.as_reference().filter(|all| attribute.name == "for_each" && ends_in_outputs(all))
+        {
+            self.tested_for_presence.extend(flow.direct(tree, node, all));
         }
+        let with_collections = |argument: &Expr| {
+            let mut is_repeated = false;
+            each_reference(argument, |reference| is_repeated |= !TRACED_ROOTS.contains(&reference.root));
+            let collections = if is_repeated { collections(block, attribute) } else { Vec::new() };
+            collections.into_iter().flat_map(taps).chain(taps(argument)).collect::<Taps>()
+        };
         attribute.value.each_site(&mut |site| match site {
-            Site::Call(call) if takes_path(call) => {
-                let (path, mut is_repeated) = (&call.arguments[0], false);
-                each_reference(path, |reference| is_repeated |= !TRACED_ROOTS.contains(&reference.root));
-                let collections = if is_repeated { collections(block, attribute) } else { Vec::new() };
-                self.in_file_paths.extend(collections.into_iter().chain([path]).flat_map(taps));
-            }
+            Site::Call(call) if takes_path(call) => self.in_file_paths.extend(with_collections(&call.arguments[0])),
             Site::Call(call) if PRESENCE_TESTS.contains(&call.name.as_str()) => {
                 for argument in &call.arguments {
                     let tested = &mut self.tested_for_presence;
-                    tested.extend(taps(argument).into_iter().filter(is_whole));
+                    tested.extend(with_collections(argument).into_iter().filter(is_whole));
                     if matches!(call.name.as_str(), "try" | "can") {
                         each_reference(argument, |reference| tested.extend(flow.direct(tree, node, reference)));
                     }
@@ -89,7 +93,8 @@ impl Sinks {
                 .extend(guard.body.attribute("condition").into_iter().flat_map(|it| flow.taps(tree, node, &it.value)));
         }
         guarded.retain(|tap| tap.through == Through::Values);
-        if inner().any(|inner| inner.kind == "postcondition") {
+        if block.kind() == "data" && inner().any(|inner| inner.kind == "postcondition") {
+            guarded.extend(flow.reaching(node, block).cloned());
             let all = flow.upstreams(&symbol_of((node, block))).iter();
             let all = all.map(|&member| Tap { member, output: None, through: Through::Values });
             self.used.extend(all.clone());

@@ -175,13 +175,15 @@ impl Application<'_> {
         }
         self.round.undeferred().for_each(|id| run.vault.show_unchanged(id));
         let failure = self.publish(watched.into_iter().zip(&remains)).or(unread);
+        let is_held_back = |id: &MemberId| unfinished.contains(id) || !self.blockers(*id).is_disjoint(&unfinished);
+        let held_back = self.round.undeferred().filter(|id| is_postponed && is_held_back(id)).collect();
         match failure {
             _ if was_interrupted && !unfinished.is_empty() => Err(Halt::Stopped),
             Some(failure) => Err(failure.into()),
             None if !unfinished.is_empty() && !is_postponed => {
                 Err(Failure::new(Stage::Apply, "the apply did not finish").into())
             }
-            None => self.unwritten().map_or(Ok(unfinished), |failure| Err(failure.into())),
+            None => self.unwritten().map_or(Ok(held_back), |failure| Err(failure.into())),
         }
     }
 
@@ -190,11 +192,15 @@ impl Application<'_> {
         let is_linked = |id: &MemberId| self.round.entries[id].role(*id).is_some_and(|role| !role.links.is_empty());
         let errors = watched.iter().flat_map(|seen| &seen.remarks).filter(|(_, remark)| remark.raw.is_error());
         let readers = errors.map(|(id, remark)| id.filter(|id| is_linked(id) && remark.raw.is_about_late_value()));
-        let Some(readers) = readers.collect::<Option<BTreeSet<_>>>().filter(|all| !all.is_empty()) else {
+        let mut postponed = self.run.postponed.borrow_mut();
+        let Some(readers) =
+            readers.collect::<Option<BTreeSet<_>>>().filter(|all| !all.is_empty() && all.is_disjoint(&postponed))
+        else {
             return false;
         };
         watched.iter_mut().for_each(|seen| seen.remarks.retain(|(_, remark)| !remark.raw.is_error()));
         for id in readers {
+            postponed.insert(id);
             harvests.entry(id).and_modify(|harvest| harvest.outcome = MemberOutcome::Partial);
             let text = "a provider changed its plan once the upstream's values were known, so another round follows";
             self.run.session.notice(NoticeKind::Info, format!("{}: {text}", self.run.estate()[id].name));

@@ -59,6 +59,8 @@ impl Linking<'_> {
         };
         let reason = if self.run.is_alone(id) {
             format!("it runs alone, after {last}")
+        } else if self.run.postponed.borrow().contains(&id) {
+            format!("its provider needs the values of {last} at the plan")
         } else if let Some(upstream) = changing.iter().find(|upstream| self.run.is_alone(**upstream)) {
             format!("its upstream {} runs alone", self.name(*upstream))
         } else {

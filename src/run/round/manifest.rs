@@ -79,6 +79,12 @@ fn sources(estate: &Estate, id: MemberId, scripts: &BTreeSet<PathBuf>) -> Ingred
         let kind = if member.files.named_outright.contains(path) { FILE } else { INCLUDED };
         hash_file(path).into_iter().for_each(|value| add(label(kind, path), value));
     }
+    // One that appears must count, though `cut_down_to` leaves its own entry out.
+    let mut included = member.files.paths.difference(&member.files.named_outright).peekable();
+    if included.peek().is_some() || !member.files.listed.is_empty() {
+        let existing = included.filter(|path| path.is_file()).map(|path| label("", path));
+        add(format!("{INCLUDED} list"), hash(existing.collect::<BTreeSet<_>>()));
+    }
     for path in scripts {
         let label = format!("{SCRIPT} {}", estate.relative(path).display());
         hash_file(path).into_iter().for_each(|value| add(label.clone(), value));

@@ -6,7 +6,7 @@ use super::Round;
 use crate::{
     compose::State,
     estate::{Estate, MemberId},
-    plan::{Action, address},
+    plan::{Action, Share, address},
     run::prepare::Run,
 };
 
@@ -30,6 +30,12 @@ fn is_sweeping(estate: &Estate, id: MemberId, address: &str, action: Action) -> 
     }
 }
 
+/// Without a refresh, no plan would notice.
+pub fn sweeps(run: &Run, id: MemberId, share: &Share) -> bool {
+    let estate = run.estate();
+    run.options.refresh && share.changes().any(|(address, action)| is_sweeping(&estate, id, address, action))
+}
+
 /// What a round applies.
 pub struct Impact {
     applying: BTreeSet<MemberId>,
@@ -38,12 +44,7 @@ pub struct Impact {
 
 impl Impact {
     pub fn of(round: &Round, run: &Run) -> Self {
-        let estate = run.estate();
-        let sweeps = |id: &MemberId| {
-            let mut changes = round.entries[id].share(*id).into_iter().flat_map(|share| share.changes());
-            // Without a refresh, no plan would notice.
-            run.options.refresh && changes.any(|(address, action)| is_sweeping(&estate, *id, address, action))
-        };
+        let sweeps = |id: &MemberId| round.entries[id].share(*id).is_some_and(|share| sweeps(run, *id, share));
         Self { applying: round.applying().collect(), sweeping: round.applying().filter(sweeps).collect() }
     }
 

@@ -208,6 +208,9 @@ impl Saved {
         {
             bail!("the saved plan is damaged");
         }
+        if let Some(id) = run.selected.iter().find(|id| run.is_alone(**id) && !self.index.alone.contains_key(id)) {
+            bail!("the plan is stale: {} was composed, and now runs alone", estate[*id].name);
+        }
         self.index.alone.iter().for_each(|(id, reason)| run.send_alone(*id, reason.clone()));
         for &id in self.index.units.iter().flat_map(Recipe::keys) {
             let ready = if run.is_alone(id) { run.stock(id).await.map(drop) } else { run.install(id).await };

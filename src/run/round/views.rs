@@ -2,10 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{findings::Findings, linking::Linking};
+use super::{
+    findings::Findings,
+    linking::Linking,
+    provisional::{may_drift, sweeps},
+};
 use crate::{
     estate::{MemberId, Tap},
-    plan::{PlannedOutput, address},
+    plan::{PlannedOutput, Share, address},
 };
 
 impl Linking<'_> {
@@ -30,19 +34,34 @@ impl Linking<'_> {
         if flow.never_settles && (flow.lookup.is_some() || member.files.open_ended || self.may_be_swept(id)) {
             return Some(format!("it changes on every plan, and would apply both with {last} and after it"));
         }
-        own.first(&["create"]).and_then(|_| self.stale_output(id))
+        own.first(&["create"]).and_then(|_| self.stale_output(id).or_else(|| self.stale_lookup(id, own)))
     }
 
     fn may_be_swept(&self, id: MemberId) -> bool {
-        self.run.vault.state(id).is_some_and(|state| super::provisional::may_drift(&state))
+        let is_sweeping =
+            |upstream: MemberId| self.share(upstream).is_some_and(|share| sweeps(self.run, upstream, share));
+        self.run.vault.state(id).is_some_and(|state| may_drift(&state)) && self.ancestors(id).any(is_sweeping)
+    }
+
+    fn share(&self, id: MemberId) -> Option<&Share> {
+        self.latest(id)?.unit.as_ref()?.share(id)
+    }
+
+    fn stale_lookup(&self, id: MemberId, own: &Findings) -> Option<String> {
+        let flow = self.estate.flow(id);
+        let upstream = self.last_building(id).filter(|_| flow.lookup.is_some())?;
+        let created = own.changes.iter().filter(|(_, action)| action == "create");
+        let created = created.map(|(created, _)| address::without_keys(created)).collect();
+        let stored = self.run.vault.state(id).map(|state| state.blocks()).unwrap_or_default();
+        let lookup = flow.kept_early_lookup(&self.estate[id].tree, &created, &stored)?;
+        Some(format!("it would keep what {lookup} finds before {upstream} has applied"))
     }
 
     /// The first of these outputs of its upstreams that the test picks, as `member.output`.
     fn planned_output(&self, id: MemberId, taps: &BTreeSet<Tap>, test: fn(&PlannedOutput) -> bool) -> Option<String> {
         let mut taps = taps.iter().filter(|tap| self.estate.relations[id].ancestors.contains(tap.member));
         taps.find_map(|tap| {
-            let share = self.latest(tap.member)?.unit.as_ref()?.share(tap.member)?;
-            let output = share.outputs().find(|output| tap.covers(&output.name) && test(output))?;
+            let output = self.share(tap.member)?.outputs().find(|output| tap.covers(&output.name) && test(output))?;
             Some(format!("{}.{}", self.name(tap.member), output.name))
         })
     }
@@ -108,7 +127,7 @@ impl Linking<'_> {
         names(id).find_map(|name| {
             let writes = |upstream: &&MemberId| {
                 let mut sources = self.estate[**upstream].tree.nodes.iter().flat_map(|node| &node.module.files);
-                let share = self.latest(**upstream).and_then(|last| last.unit.as_ref()?.share(**upstream));
+                let share = self.share(**upstream);
                 self.is_building(**upstream)
                     && !names(**upstream).any(|read| read == name)
                     && (sources.any(|file| file.text.contains(name)) || share.is_some_and(|share| share.mentions(name)))

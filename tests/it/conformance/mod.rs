@@ -40,9 +40,10 @@ cases! {
     whole_upstream wired_inputs workspaces;
     computed_source_read create_first_whole_module deposed_handover destroy_stray_past_vanished evaluator_conversion
     file_path_by_each file_path_by_middle guess_below_unresolved idle_guard_fails import_and_passed_default
-    late_validation lookup_in_idle_middle module_enabled_by_read optional_reads own_directory_in_fileset
-    provider_key_workspace provisioner_reads_state read_as_object template_strings tofu_files tofu_forms
-    typed_whole_null unchanged_middle_then_failure unknown_update validation_only_read;
+    late_postcondition late_validation lookup_in_idle_middle module_enabled_by_read new_instance_keeps
+    optional_reads output_named_backend own_directory_in_fileset postponed_follower provider_key_workspace
+    provisioner_reads_state read_as_object template_strings tofu_files tofu_forms typed_outputs typed_whole_null
+    unchanged_middle_then_failure unused_keeper validation_only_read;
     action_before_upstream removed_provisioner
 }
 

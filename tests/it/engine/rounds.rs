@@ -42,18 +42,27 @@ fn let_in_a_reader_deletes_before_its_upstream_does() {
 }
 
 #[test]
-fn a_read_is_traced_to_a_provider_through_locals_and_modules() {
+fn a_provider_waits_for_an_unknown_output_or_a_lookup_through_locals_and_modules() {
     let app = "locals { up = data.terraform_remote_state.up.outputs }\nmodule \"m\" {\nsource = \"./m\"\nup = local.up\n}\n\
-               provider \"cloud\" { endpoint = module.m.url }";
+               provider \"tls\" {\nproxy { url = module.m.url }\n}\n\
+               resource \"tls_private_key\" \"r\" { algorithm = \"ED25519\" }";
     let estate = pair(app);
-    estate.write(
-        "app/m/main.tf",
-        "variable \"up\" {}\noutput \"url\" { value = \"https://${var.up.id}\" }\noutput \"x\" { value = var.up.x }",
-    );
-    let loaded = super::evaluation::load(&estate).unwrap();
-    let reaching: Vec<_> =
-        loaded.flow(1).sinks.in_providers.iter().map(|tap| (tap.member, tap.output.as_deref())).collect();
-    assert_eq!(reaching, [(0, Some("id"))]);
+    estate.write("app/port", "1");
+    let lookup = "data \"local_file\" \"port\" { filename = \"port\" }";
+    let cases = [
+        ("", "${length(var.up.id)}", json!("a provider's configuration needs base.id, which is unknown until apply")),
+        (
+            lookup,
+            "${data.local_file.port.content}",
+            json!("a provider's configuration needs module.m.data.local_file.port, which base may change"),
+        ),
+        ("", "1", json!(null)),
+    ];
+    for (more, port, deferred) in cases {
+        let module = format!("variable \"up\" {{}}\noutput \"url\" {{ value = \"http://127.0.0.1:{port}\" }}\n{more}");
+        estate.write("app/m/main.tf", &module);
+        assert_eq!(estate.plan_rows(&[])[1]["deferred"], deferred);
+    }
 }
 
 #[test]
