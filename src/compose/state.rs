@@ -235,6 +235,13 @@ impl State {
         self.resources.iter().map(|resource| without_keys(&resource.address())).collect()
     }
 
+    /// What its `terraform_remote_state` blocks last read, by the name of the output.
+    pub fn outputs_read(&self) -> impl Iterator<Item = (String, Value)> {
+        let reads = self.resources.iter().filter(|resource| resource.kind == "terraform_remote_state");
+        let outputs = |fields: &Fields| fields.get::<Fields>("attributes")?.get::<Fields>("outputs")?.get("value");
+        reads.flat_map(|read| &read.instances).filter_map(outputs).flat_map(BTreeMap::into_iter)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.outputs.is_empty() && self.objects().next().is_none()
     }

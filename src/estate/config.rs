@@ -93,6 +93,14 @@ impl Config {
         self.place(culprit.span().start, problem)
     }
 
+    /// The estate further up that has members in this directory, unless the directory is an estate of its own.
+    pub fn listing_from_above(dir: &Path) -> Option<&Path> {
+        let outer = dir.ancestors().find(|outer| outer.join(CONFIG_FILE).exists()).filter(|outer| *outer != dir)?;
+        let mut members = Self::load(outer).ok()?.members?.into_iter();
+        let is_inside = |written: &Path| outer.join(written).canonicalize().is_ok_and(|own| own.starts_with(dir));
+        members.any(|(name, own)| is_inside(own.dir.as_deref().unwrap_or(Path::new(name.get_ref())))).then_some(outer)
+    }
+
     /// Points a problem that has no place yet at a member's table, if there is one.
     pub fn blame_member(&self, name: &str, problem: Problem) -> Problem {
         match self.members.as_ref().and_then(|members| members.get_key_value(name)) {

@@ -224,6 +224,12 @@ impl Member {
         Evaluator::new(&self.tree, &self.variables, self.workspace())
     }
 
+    /// Whether an output is null whatever a plan finds.
+    pub fn is_null(&self, output: &str) -> bool {
+        let value = self.tree.root().get(&format!("output.{output}")).and_then(|declared| declared.attribute("value"));
+        value.is_some_and(|value| self.evaluator().evaluate(value.value(), 0, &Vec::new()) == super::eval::Value::Null)
+    }
+
     /// Points a problem at its backend block, if it has one.
     pub fn at_backend(&self, problem: Problem) -> Problem {
         Problem { origin: self.tree.root().backend().map(|block| block.origin()), ..problem }

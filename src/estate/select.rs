@@ -29,11 +29,11 @@ impl Estate {
             selected.extend(self.matching(pattern)?);
         }
         if !selection.only && mode != Mode::Destroy {
-            selected = closure(selected, |id| self.relations[id].reads.iter().copied().collect());
+            selected = self.with_upstreams(selected);
         }
         if let Some(reference) = &selection.changed_since {
             let changed = self.changed_since(reference)?;
-            let affected = if selection.only { changed } else { closure(changed, |id| self.readers(id).to_vec()) };
+            let affected = if selection.only { changed } else { self.with_readers(changed) };
             selected = &selected & &affected;
         }
         let dropped = selection.dropped.iter().filter_map(|name| self.id(name).ok()).collect();
@@ -71,6 +71,7 @@ impl Estate {
             changed.iter().filter_map(|path| path.ancestors().find(|dir| homes.contains(dir))).collect();
         let gone = changed.iter().filter(|path| !path.exists());
         let emptier: BTreeSet<&Path> = gone.flat_map(|path| path.ancestors()).collect();
+        let holders: BTreeSet<&Path> = changed.iter().flat_map(|path| path.ancestors()).collect();
         let reconfigured = self.reconfigured_since(reference, &changed);
         let is_changed = |member: &Member| {
             let module_paths = member.tree.declarations().filter_map(|(node, call)| {
@@ -81,12 +82,23 @@ impl Estate {
             reconfigured(&member.name)
                 || member.tree.nodes.iter().any(|node| touched.contains(&*node.module.dir))
                 || member.files.listed.iter().any(|dir| emptier.contains(&**dir))
+                || named_outside(member).iter().any(|named| holders.contains(&**named))
                 || files.chain(module_paths).any(|path| {
                     let spellings = [Some(clean(&path)), path.canonicalize().ok()];
                     spellings.iter().flatten().any(|path| path.ancestors().any(|part| changed.contains(part)))
                 })
         };
         Ok(self.ids().filter(|id| is_changed(&self.members[*id])).collect())
+    }
+
+    /// These, and whoever reads them by any way.
+    pub fn with_readers(&self, members: BTreeSet<MemberId>) -> BTreeSet<MemberId> {
+        closure(members, |id| self.readers(id).to_vec())
+    }
+
+    /// These, and all that they read by any way.
+    pub fn with_upstreams(&self, members: BTreeSet<MemberId>) -> BTreeSet<MemberId> {
+        closure(members, |id| self.relations[id].reads.iter().copied().collect())
     }
 
     /// Whether `tfcompose.toml` says something else about a member than it did.
@@ -109,6 +121,29 @@ impl Estate {
             })
         }
     }
+}
+
+/// The places outside its directory that a member's strings name, as for a provider's `source_dir`.
+fn named_outside(member: &Member) -> BTreeSet<PathBuf> {
+    let mut found = BTreeSet::new();
+    for node in &member.tree.nodes {
+        for block in node.module.blocks().filter(|block| block.item.label(0) != "terraform_remote_state") {
+            block.item.body.each_attribute(&mut |given| {
+                let is_source = block.item.kind == "module" && given.name == "source";
+                let strings = block.file.slice(&given.value.span).split('"');
+                for string in strings.filter(|string| !is_source && string.contains("../")) {
+                    let path = string.replace("${path.module}", &node.path).replace("${path.root}", ".");
+                    let known = match path.split_once("${") {
+                        Some((start, _)) => start.rsplit_once('/').map_or("", |(dir, _)| dir),
+                        None => &path,
+                    };
+                    found.insert(clean(&member.dir.join(known)));
+                }
+            });
+        }
+    }
+    found.retain(|path| !member.dir.starts_with(path));
+    found
 }
 
 fn is_made_by_the_binary(path: &Path) -> bool {

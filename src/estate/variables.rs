@@ -23,6 +23,8 @@ pub enum Variable {
     Value { member: Option<MemberName>, name: String, text: String },
     /// An absolute path. Without a member, for all.
     File { member: Option<MemberName>, path: PathBuf },
+    /// What a saved plan keeps of a pipe: an expression, as a variable file holds it.
+    Piped { member: MemberName, name: String, text: String },
 }
 
 #[derive(Clone, Debug)]
@@ -165,6 +167,10 @@ impl<'a> Assigner<'a> {
             Variable::Value { member: None, name, .. } if self.declared(name).is_err() => {}
             Variable::Value { name, text, .. } => self.text(self.declared(name)?, text),
             Variable::File { path, .. } => self.file(path)?,
+            Variable::Piped { member: only, name, text } if only == member && self.declared(name).is_ok() => {
+                self.set(name, Assigned::Constant { text: text.clone(), origin: None });
+            }
+            Variable::Piped { .. } => {}
         }
         Ok(())
     }

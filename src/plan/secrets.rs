@@ -122,6 +122,10 @@ impl Secrets {
         text::spell_out(&masked).into_owned()
     }
 
+    pub fn is_in(&self, text: &str) -> bool {
+        !self.find(text).is_empty()
+    }
+
     /// The value with every known secret hidden.
     pub fn mask_value(&self, value: &Value) -> Value {
         self.mask_node(&Node::plain(value.clone()))

@@ -146,13 +146,10 @@ impl Run {
         theirs.first().copied().filter(|_| theirs.len() > ours.len()).filter(is_installed)
     }
 
-    pub fn check_variables(&self) -> Result<(), Failure> {
+    pub fn check_variables(&self, members: impl Iterator<Item = MemberId>) -> Result<(), Failure> {
         let estate = self.estate();
-        let members = self
-            .selected
-            .iter()
-            .map(|id| &estate[*id])
-            .filter(|member| member.problems.is_empty() && !member.is_in_cloud());
+        let members =
+            members.map(|id| &estate[id]).filter(|member| member.problems.is_empty() && !member.is_in_cloud());
         let missing: Vec<_> = members
             .flat_map(|member| member.variables.missing(member.tree.root()).map(move |variable| (member, variable)))
             .map(|(member, variable)| MissingVariable {
@@ -182,18 +179,24 @@ impl Run {
     pub fn check_destroy(&self) -> Result<(), Failure> {
         let estate = self.estate();
         let has_objects = |id: MemberId| self.vault.state(id).is_some_and(|state| state.objects().next().is_some());
-        let doomed = self.selected.iter().filter(|id| {
-            self.options.mode == Mode::Destroy && self.vault.state(**id).is_some_and(|state| !state.is_empty())
-        });
-        for &id in doomed.filter(|_| self.options.targets.is_empty()) {
-            if let Some(reader) =
-                estate.readers(id).iter().find(|reader| !self.selected.contains(reader) && has_objects(**reader))
-            {
-                let reader = &estate[*reader].name;
+        if self.options.mode != Mode::Destroy || !self.options.targets.is_empty() {
+            return Ok(());
+        }
+        let is_doomed = |id: &MemberId| self.vault.state(*id).is_some_and(|state| !state.is_empty());
+        let is_spared = |id: &MemberId| self.options.excludes.iter().any(|given| given.member == estate[*id].name);
+        let survivors = estate.with_readers(self.selected.clone()).into_iter();
+        for reader in survivors.filter(|id| has_objects(*id) && (!self.selected.contains(id) || is_spared(id))) {
+            let mut upstreams = estate.with_upstreams([reader].into()).into_iter().rev();
+            if let Some(id) = upstreams.find(|id| *id != reader && self.selected.contains(id) && is_doomed(id)) {
+                let hint = match is_spared(&reader) {
+                    true => format!("destroy {} by itself, with --only", estate[reader].name),
+                    false => format!("select {} too, or destroy it first", estate[reader].name),
+                };
+                let reader = &estate[reader].name;
                 let failure = self
                     .session
                     .failure(format!("it cannot be destroyed while {reader}, which reads it, still has resources"));
-                return Err(failure.of(&estate[id].name).hint(format!("select {reader} too, or destroy it first")));
+                return Err(failure.of(&estate[id].name).hint(hint));
             }
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Event, Failure, session::Session};
+use super::{Event, Failure, NoticeKind, session::Session};
 use crate::{
     estate::{Estate, MemberId, Moment},
     tool::Invocation,
@@ -75,4 +75,23 @@ pub async fn run_all(
         ran = true;
     }
     Ok(ran)
+}
+
+/// Every one, also after another has failed, since no later run would make up for it.
+pub async fn run_after_apply(
+    session: &Session,
+    estate: &Estate,
+    members: impl IntoIterator<Item = MemberId>,
+) -> Result<(), Failure> {
+    let mut first = None;
+    for id in members {
+        if let Err(failure) = run(session, estate, id, Moment::AfterApply, None).await {
+            session.note(&estate[id].name, |report| _ = report.error.get_or_insert(failure.message.clone()));
+            match first {
+                Some(_) => session.notice(NoticeKind::Error, failure),
+                None => first = Some(failure),
+            }
+        }
+    }
+    first.map_or(Ok(()), Err)
 }

@@ -17,6 +17,7 @@ mod providers;
 mod recovery;
 mod report;
 mod round;
+mod secrets;
 mod session;
 mod settling;
 mod setup;

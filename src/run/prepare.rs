@@ -17,6 +17,7 @@ use super::{
     hooks,
     overview::overview,
     providers::Providers,
+    secrets,
     session::Session,
     setup::{self, Setup},
     stock::Stock,
@@ -63,6 +64,7 @@ pub async fn initialise(setup: &mut Setup, tool: &Tool, options: &Options, sessi
     loop {
         let estate = &setup.estate;
         let selected = setup::select(estate, options, session)?;
+        secrets::learn_given(session, estate, &selected);
         // A report lists every selected member, however early the run fails.
         selected.iter().for_each(|id| session.note(&estate[*id].name, |_| {}));
         let fresh = selected.iter().copied().filter(|id| hooked.insert(estate[*id].name.clone()));
@@ -152,11 +154,7 @@ impl Run {
     }
 
     fn learn_secrets(&self) {
-        let estate = self.estate();
-        self.selected
-            .iter()
-            .flat_map(|id| estate[*id].secrets())
-            .for_each(|secret| self.session.secrets.learn(&secret));
+        secrets::learn_given(&self.session, &self.estate(), &self.selected);
     }
 
     pub fn estate(&self) -> Rc<Estate> {
@@ -202,6 +200,17 @@ impl Run {
         self.alone.borrow_mut().entry(id).or_insert(reason);
         self.providers.forget(id);
         self.session.note(&self.estate()[id].name, |report| report.alone = self.alone(id));
+    }
+
+    pub fn has_applied(&self, member: &str) -> bool {
+        self.session.ledger.borrow().members.get(member).is_some_and(|report| report.done.total() > 0)
+    }
+
+    /// Whether the options leave some of it out of its plan.
+    pub fn is_partial(&self, id: MemberId) -> bool {
+        let (estate, options) = (self.estate(), &self.options);
+        options.targets.iter().chain(&options.excludes).any(|given| given.member == estate[id].name)
+            || setup::passthrough_member(&estate, options) == Some(id)
     }
 
     pub fn give_up_composing(&self, id: MemberId, error: &str) {
@@ -264,7 +273,9 @@ impl Run {
         for &id in &self.selected {
             involved.extend(estate.relations[id].reads.iter().filter(|upstream| estate[**upstream].native));
             involved.extend(estate[id].variables.inputs().flat_map(|(_, input)| estate.id(&input.member)));
-            involved.extend(estate.readers(id).iter().filter(|_| self.options.mode == Mode::Destroy));
+        }
+        if self.options.mode == Mode::Destroy {
+            involved.extend(estate.with_readers(self.selected.clone()));
         }
         involved
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use super::{Failure, Options, Variable, session::Session};
 use crate::{
-    estate::{Config, Estate, MemberId, Problem, Setting, variable},
+    estate::{CONFIG_FILE, Config, Estate, MemberId, Problem, Setting, variable},
     tool::{Env, Flavor, Tool},
 };
 
@@ -35,6 +35,14 @@ impl Setup {
         }
         let env: Env = options.saved_env.clone().into_iter().chain(environment()).collect();
         let config = Config::load(&session.dir).map_err(|problem| session.refusal(&problem))?;
+        if let Some(outer) = Config::listing_from_above(&session.dir) {
+            let failure = session.failure(format!(
+                "{} lists this directory, and its settings would be left out",
+                outer.join(CONFIG_FILE).display()
+            ));
+            return Err(failure
+                .hint(format!("run in {} and name the members, or put an empty {CONFIG_FILE} here", outer.display())));
+        }
         let chosen = options.binary.clone().or(config.binary);
         let is_installed = |flavor: &Flavor| Tool::locate(flavor.program(), &env, &session.dir).is_some();
         let default = sign.or_else(|| Flavor::ALL.into_iter().find(is_installed)).unwrap_or(Flavor::Tofu);
@@ -110,6 +118,7 @@ fn select_checked(estate: &Estate, options: &Options) -> Result<BTreeSet<MemberI
     let addressed = options.targets.iter().chain(&options.excludes).chain(&options.replaces).map(|given| &given.member);
     let with_variables = options.variables.iter().filter_map(|given| match given {
         Variable::Value { member, .. } | Variable::File { member, .. } => member.as_ref(),
+        Variable::Piped { member, .. } => Some(member),
     });
     with_variables.into_iter().try_for_each(|name| estate.id(name).map(drop))?;
     for name in addressed {

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use super::{Course, Proposal, stale};
 use crate::{
     estate::{MemberId, Moment},
-    plan::{Plan, Severity},
+    plan::{Plan, Severity, text::one_line},
     run::{
-        Approval, ApprovalRecord, Event, Failure, MemberOutcome, NoticeKind, Purpose, Refusal, Stage, StateFate,
-        Status,
+        Approval, ApprovalRecord, Event, Failure, MemberAddress, MemberOutcome, NoticeKind, Purpose, Refusal, Stage,
+        StateFate, Status,
         apply::{self, tally},
         hooks,
         prepare::Run,
@@ -42,6 +42,12 @@ impl Course<'_> {
             round
                 .applying()
                 .for_each(|id| session.note(&estate[id].name, |report| report.status = unfinished(report.status)));
+            for MemberAddress { member, address } in
+                run.options.replaces.iter().filter(|given| run.has_applied(&given.member))
+            {
+                let text = format!("{member}:{address} is replaced; leave its --replace out of the next plan");
+                session.notice(NoticeKind::Info, one_line(&text));
+            }
             return Err(Halt::Unapproved);
         }
         if !round.has_errors() && !is_restored {
@@ -194,7 +200,7 @@ impl Course<'_> {
             reports[id]
                 .is_some_and(|(status, state)| status == MemberOutcome::Applied && state != StateFate::NotWritten)
         };
-        let hooks = hooks::run_all(session, &estate, applying.iter().copied().filter(is_finished), Moment::AfterApply);
+        let hooks = hooks::run_after_apply(session, &estate, applying.iter().copied().filter(is_finished));
         let hooked = session.control.interrupt.run_until_cancelled(hooks).await.ok_or(Halt::Stopped);
         let postponed = applied?;
         hooked??;

@@ -11,6 +11,7 @@ use super::{
     prepare::{self, Run},
     recovery,
     round::{self, Manifest, Round, saved::Saved},
+    secrets,
     session::{Halt, Session},
     settling::Settling,
     setup::{self, Setup},
@@ -125,9 +126,12 @@ impl<'a> Course<'a> {
             setup::check(&run.estate(), &run.selected, session)
                 .map_err(|failure| Failure { stage: Stage::Discover, ..failure })?;
         }
-        run.check_variables()?;
+        // A hook may yet write a variable file.
+        let estate = run.estate();
+        run.check_variables(run.selected.iter().copied().filter(|id| !hooks::exist(&estate, *id, Moment::BeforePlan)))?;
         session.enter(Stage::Pull);
         session.unless_stopped(run.pull()).await?;
+        session.control.stop.run_until_cancelled(secrets::learn_upstream(&run)).await.ok_or(Halt::Stopped)?;
         Ok(run)
     }
 
@@ -250,6 +254,7 @@ impl<'a> Course<'a> {
     async fn propose(&self, run: &Run, candidates: BTreeSet<MemberId>) -> Result<Proposal, Failure> {
         if hooks::run_all(self.session, &run.estate(), candidates.iter().copied(), Moment::BeforePlan).await? {
             run.reload()?;
+            run.check_variables(candidates.iter().copied())?;
         }
         let before = Manifest::take(run, &run.estate());
         let mut round = round::plan(run, candidates.clone()).await?;

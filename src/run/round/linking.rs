@@ -336,6 +336,7 @@ impl<'a> Linking<'a> {
             .collect();
         let (estate, mut budget) = (self.estate.clone(), self.budget.clone());
         let is_above = |upstream: MemberId, reader: MemberId| estate.relations[reader].ancestors.contains(upstream);
+        let unsure: Vec<_> = solid.iter().copied().filter(|id| self.run.may_read_anyone(*id)).collect();
         for (position, &id) in doomed.iter().enumerate().rev() {
             let readers: Vec<_> = doomed[position..].iter().copied().filter(|reader| is_above(id, *reader)).collect();
             // Nothing in a configuration can wait for an object that has left it.
@@ -349,6 +350,10 @@ impl<'a> Linking<'a> {
             };
             if let Some(reader) = readers.iter().find(is_apart) {
                 self.defer(id, Deferral::firm(format!("its reader {} must be destroyed first", estate[*reader].name)));
+            } else if let Some(other) =
+                unsure.first().filter(|_| !unsure.iter().any(|it| *it == id || is_above(*it, id)))
+            {
+                self.defer(id, Deferral::firm(format!("{} may read it, and is destroyed first", estate[*other].name)));
             } else if let Some(deferral) = self.overspent(id, &followed, &mut budget) {
                 self.defer(id, deferral);
             }

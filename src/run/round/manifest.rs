@@ -33,6 +33,8 @@ const FILE: &str = "the file";
 const INCLUDED: &str = "the included file";
 const SCRIPT: &str = "the script";
 const REALM: &str = "the cloud of its state";
+const PLACE: &str = "the path of its state";
+const HOOKS: &str = "its set of hooks";
 const STATE: &str = "its state";
 const SETTLED: &str = "settled.json";
 
@@ -98,7 +100,13 @@ fn sources(estate: &Estate, id: MemberId, scripts: &BTreeSet<PathBuf>) -> Ingred
         };
         add(format!("the variable {name}"), value);
     }
-    // A local state's place is in the files and its content is hashed apart.
+    if let Some(local) = member.location.as_ref().filter(|_| member.backend.kind == "local") {
+        let path = Path::new(&local.object);
+        let path = path.strip_prefix(&estate.dir).map_or(path.file_name().unwrap_or_default(), Path::as_os_str);
+        add(PLACE.into(), hash([path.as_encoded_bytes()]));
+    }
+    let hooks = [&estate.hooks, &member.hooks].into_iter().flatten();
+    add(HOOKS.into(), hash(hooks.flat_map(|(moment, command)| [moment.to_string(), command.clone()])));
     let location =
         member.location.as_ref().filter(|_| member.backend.kind != "local").map_or("", |location| &location.object);
     member.location.iter().flat_map(|it| it.realm.stated()).for_each(|realm| add(REALM.into(), hash([realm])));
@@ -182,12 +190,12 @@ impl Manifest {
         lines
     }
 
-    /// Leaves out the scripts, included files and realms that an earlier manifest says nothing of: a script may have
-    /// been built since, and a plan from 0.1.0 lists none of them.
+    /// Leaves out what an earlier manifest may rightly lack: a script that was built since, and all that 0.1.0 did
+    /// not list.
     pub fn cut_down_to(mut self, earlier: &Self) -> Self {
         for (name, own) in &mut self.members {
             own.retain(|what, _| {
-                ![SCRIPT, INCLUDED, REALM].iter().any(|kind| what.starts_with(kind))
+                ![SCRIPT, INCLUDED, REALM, PLACE, HOOKS].iter().any(|kind| what.starts_with(kind))
                     || earlier.members.get(name).is_some_and(|old| old.contains_key(what))
             });
         }

@@ -11,7 +11,7 @@ use super::{Entry, Round, findings::Findings, linking::Linking, packing, unit::U
 use crate::{
     compose::{Recipe, Role},
     estate::MemberId,
-    plan::Deferral,
+    plan::{Deferral, Mode},
     run::{
         Failure, Status,
         prepare::{Run, cores},
@@ -86,12 +86,12 @@ async fn prepare(run: &Run, members: &Recipe) -> Vec<Attempt> {
         let member = &estate[id];
         let unfed = member.variables.inputs().find(|(_, input)| {
             let Ok(upstream) = estate.id(&input.member) else { return false };
-            // An output that is null is not stored. For a selected member, its plan will tell if it is new.
-            let may_be_null = |state: &crate::compose::State| run.selected.contains(&upstream) && !state.is_empty();
-            let is_known = run
-                .vault
-                .state(upstream)
-                .is_some_and(|state| state.outputs.contains_key(&input.output) || may_be_null(&state));
+            // An output that is null is not stored. A whole plan of its member will tell if it is new instead.
+            let is_planned = run.selected.contains(&upstream) && !run.is_partial(upstream);
+            let may_be_null =
+                || is_planned || run.options.mode == Mode::Destroy || estate[upstream].is_null(&input.output);
+            let is_known = (run.vault.state(upstream))
+                .is_some_and(|state| state.outputs.contains_key(&input.output) || (!state.is_empty() && may_be_null()));
             !is_known && !role.links.contains_key(&upstream)
         });
         let remark = if let Some(problem) = member.problems.first() {
@@ -102,7 +102,10 @@ async fn prepare(run: &Run, members: &Recipe) -> Vec<Attempt> {
         } else if let Some((name, input)) = unfed {
             Remark::error(
                 format!("its input `{name}` has no value"),
-                format!("{input} is not in a state yet. Apply {} first, or select it too.", input.member),
+                format!(
+                    "{input} is new or null, so no state has it. Apply {} first, or select all of it too.",
+                    input.member
+                ),
             )
         } else if run.is_alone(id) {
             continue;

@@ -130,10 +130,7 @@ impl Round {
                     share.is_some_and(|share| share.addresses().any(is_within)) || stored().any(|own| is_within(&own))
                 }
                 // An excluded instance that does not exist yet shows nowhere.
-                _ => {
-                    (is_declared && (!address.contains('[') || stored().next().is_none()))
-                        || stored().any(|own| is_within(&own))
-                }
+                _ => is_declared || stored().any(|own| is_within(&own)),
             };
             if !matches {
                 let nearest = stored().min_by_key(|own| strsim::damerau_levenshtein(own, address));
@@ -149,14 +146,17 @@ impl Round {
     /// `DIR/NAME.json` for each member that is not deferred.
     pub fn write_plan_json(&self, run: &Run, dir: &Path) -> Result<(), Failure> {
         let mut standard = StandardPlans::new(self, run);
-        self.undeferred().try_for_each(|id| {
+        self.entries.iter().try_for_each(|(&id, entry)| {
             let name = &run.estate()[id].name;
             let parts = name.split('/').map(|part| if matches!(part, "" | "." | "..") { "_" } else { part });
             let path = dir.join(format!("{}.json", Vec::from_iter(parts).join("/")));
-            standard
-                .of(id)
-                .and_then(|json| private::write(&path, json))
-                .map_err(|error| run.session.failure(error).of(name))
+            let written = match entry.deferred {
+                None => standard.of(id).and_then(|json| private::write(&path, json)),
+                // An earlier plan's would pass for this one's.
+                Some(_) if path.exists() => std::fs::remove_file(&path).map_err(Into::into),
+                Some(_) => Ok(()),
+            };
+            written.map_err(|error| run.session.failure(error).of(name))
         })
     }
 

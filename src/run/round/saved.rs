@@ -15,7 +15,7 @@ use zip::{ZipArchive, ZipWriter, write::SimpleFileOptions};
 use super::{Entry, Manifest, Round, Unit};
 use crate::{
     compose::Recipe,
-    estate::{MemberId, flag, variable},
+    estate::{Assigned, MemberId, flag, variable},
     hcl::Origin,
     name::MemberName,
     plan::{Deferral, Digest, Mode},
@@ -86,10 +86,13 @@ pub fn write(path: &Path, run: &Run, round: &Round, manifest: &Manifest, digest:
             .map(|own| flag(own, "ephemeral"))
             .max()
     };
-    let variables = options.variables.iter().filter_map(|given| match given {
-        Variable::Value { name, .. } => (declared(name) == Some(false)).then(|| given.clone()),
+    let variables = options.variables.iter().flat_map(|given| match given {
+        Variable::Value { name, .. } | Variable::Piped { name, .. } => {
+            Vec::from_iter((declared(name) == Some(false)).then(|| given.clone()))
+        }
+        Variable::File { path, .. } if !path.is_file() => piped(run, path),
         Variable::File { member, path } => {
-            Some(Variable::File { member: member.clone(), path: path.strip_prefix(&estate.dir).unwrap_or(path).into() })
+            vec![Variable::File { member: member.clone(), path: path.strip_prefix(&estate.dir).unwrap_or(path).into() }]
         }
     });
     let env = run.setting.env.iter().filter(|(name, _)| name.strip_prefix("TF_VAR_").and_then(declared) == Some(false));
@@ -137,6 +140,24 @@ pub fn write(path: &Path, run: &Run, round: &Round, manifest: &Manifest, digest:
     private::write_durably(path, archive.finish()?.into_inner())
 }
 
+/// The values that came from a pipe, which no later run can read again.
+fn piped(run: &Run, pipe: &Path) -> Vec<Variable> {
+    let (estate, mut found) = (run.estate(), Vec::new());
+    for member in run.selected.iter().map(|id| &estate[*id]) {
+        for (name, assigned) in &member.variables.values {
+            if let Assigned::Constant { text, origin: Some(origin) } = assigned
+                && *origin.path == *pipe
+                && variable(member.tree.root(), name).is_some_and(|own| !flag(own, "ephemeral"))
+            {
+                // Each reading adds a pair of brackets.
+                let text = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text).into();
+                found.push(Variable::Piped { member: member.name.clone(), name: name.clone(), text });
+            }
+        }
+    }
+    found
+}
+
 fn entry(archive: &mut ZipArchive<fs::File>, name: &str) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     archive.by_name(name)?.take(MAX_ENTRY_BYTES).read_to_end(&mut bytes)?;
@@ -172,6 +193,8 @@ impl Saved {
             Variable::File { member, path } => Variable::File { member, path: estate.join(path) },
             value => value,
         });
+        // If a file is gone and not given again, the plan is stale for want of its values.
+        let variables = variables.filter(|saved| !matches!(saved, Variable::File { path, .. } if !path.exists()));
         Options {
             selection: Selection {
                 patterns: index.selected.iter().map(MemberName::to_string).collect(),

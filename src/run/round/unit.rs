@@ -24,7 +24,6 @@ use crate::{
     plan::{self, Mode, Shape, Share, address},
     private,
     run::{
-        MemberAddress,
         prepare::Run,
         providers::{MAX_HEAVY_PROCESSES, SPARING_HEAVY_PROCESSES},
         setup,
@@ -57,6 +56,20 @@ pub enum Runner {
 /// The member that an address of a unit's belongs to, and its own spelling.
 pub fn locate(alone: Option<MemberId>, address: &str) -> Option<(MemberId, &str)> {
     alone.map(|id| (id, address)).or_else(|| address::split(address))
+}
+
+fn passthrough(run: &Run, id: MemberId) -> &[String] {
+    if setup::passthrough_member(&run.estate(), &run.options) == Some(id) { &run.options.passthrough } else { &[] }
+}
+
+/// Each `-var` and `-var-file` with its value, which an apply must be given as the plan was.
+fn variables_among(arguments: &[String]) -> impl Iterator<Item = String> {
+    let is_flag = |word: &str| matches!(word.trim_start_matches('-'), "var" | "var-file");
+    let before = [""].into_iter().chain(arguments.iter().map(String::as_str));
+    let wanted = arguments.iter().zip(before).filter(move |(word, before)| {
+        is_flag(before) || (word.starts_with('-') && word.split('=').next().is_some_and(is_flag))
+    });
+    wanted.map(|(word, _)| word.clone())
 }
 
 impl Unit {
@@ -184,10 +197,8 @@ impl Unit {
         arguments.extend((options.mode == Mode::RefreshOnly).then(|| "-refresh-only".into()));
         arguments.extend((!options.refresh).then(|| "-refresh=false".into()));
         // A member that is planned again to settle has had its replacement.
-        let is_pending = |given: &&MemberAddress| {
-            run.session.ledger.borrow().members.get(&given.member).is_none_or(|done| done.done.total() == 0)
-        };
-        let replaces = options.replaces.iter().filter(is_pending).map(|given| ("replace", given));
+        let replaces = options.replaces.iter().filter(|given| !run.has_applied(&given.member));
+        let replaces = replaces.map(|given| ("replace", given));
         let addressed = options
             .targets
             .iter()
@@ -205,13 +216,7 @@ impl Unit {
         }
         if let Runner::Alone { id, stock, .. } = &self.runner {
             arguments.push(stock.variables_argument());
-            arguments.extend(
-                options
-                    .passthrough
-                    .iter()
-                    .filter(|_| setup::passthrough_member(&estate, options) == Some(*id))
-                    .cloned(),
-            );
+            arguments.extend_from_slice(passthrough(run, *id));
         }
         arguments
     }
@@ -267,9 +272,12 @@ impl Unit {
         let apply = self.command(run, "apply").args(["-json", "-input=false", &self.parallelism(run)]);
         match &self.runner {
             Runner::Composed { .. } => apply.args(["-lock=false"]),
-            Runner::Alone { stock, .. } => apply
-                .args([format!("-lock-timeout={}ms", run.lock_timeout().as_millis())])
-                .args(stock.tool.takes_variables_at_apply().then(|| stock.variables_argument())),
+            Runner::Alone { id, stock, .. } => {
+                let variables = [stock.variables_argument()].into_iter().chain(variables_among(passthrough(run, *id)));
+                apply
+                    .args([format!("-lock-timeout={}ms", run.lock_timeout().as_millis())])
+                    .args(variables.filter(|_| stock.tool.takes_variables_at_apply()))
+            }
         }
         .args([self.plan_file()])
     }

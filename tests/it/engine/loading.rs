@@ -125,13 +125,20 @@ fn a_file_named_by_a_loop_or_a_templates_argument_makes_a_plan_stale() {
     let main = r#"
 resource "terraform_data" "r" {
   input = [templatefile("page.tftpl", { dir = path.module }), [for name in ["listed"] : file("${name}.txt")]]
+  triggers_replace = [for pattern in ["*.json"] : fileset(".", pattern)]
 }"#;
     let estate = Estate::new(&[("app/main.tf", main), ("app/page.tftpl", "${file(\"${dir}/footer.txt\")}")]);
     let files = ["app/footer.txt", "app/listed.txt"];
     files.iter().for_each(|file| estate.write(file, "old"));
     estate.tfcompose(&["plan", "--out", "saved"]).exits(0);
     files.iter().for_each(|file| estate.write(file, "new"));
-    estate.tfcompose(&["apply", "saved"]).exits(1).says("app/footer.txt changed").says("app/listed.txt changed");
+    estate.write("app/new.json", "{}");
+    estate
+        .tfcompose(&["apply", "saved"])
+        .exits(1)
+        .says("file list changed")
+        .says("app/footer.txt changed")
+        .says("app/listed.txt changed");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod errors;
 mod evaluation;
 mod fuzz;
 mod loading;
+mod partial;
 mod providers;
 mod rounds;
 mod stored;

@@ -313,3 +313,15 @@ fn removing_an_output_that_is_still_read_is_pointed_out_with_its_line() {
     let plan = estate.tfcompose(&["plan"]).exits(0).says("it will fail once base.id is removed").says("app/main.tf:5");
     assert!(plan.stdout.contains("it reads base.id, which this round removes"), "{}", plan.stdout);
 }
+
+#[test]
+fn a_reader_whose_provider_changes_its_plan_is_postponed_once() {
+    let base = "resource \"terraform_data\" \"r\" { input = [1, substr(timestamp(), 0, 1)] }\n\
+                output \"id\" { value = terraform_data.r.output[0] }";
+    let app = "variable \"more\" { default = 0 }\nresource \"time_offset\" \"r\" {\n\
+               base_rfc3339 = \"2030-01-01T00:00:00Z\"\noffset_days = UP + var.more\n}";
+    let estate = pair(app);
+    estate.write("base/main.tf", base);
+    estate.apply_with(&[]);
+    assert_eq!(estate.apply_with(&["--var", "more=1"])[1]["resources"][0]["values"]["day"], 3);
+}
