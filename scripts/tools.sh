@@ -20,7 +20,7 @@ conda_packages() {
   local prefix=$tools/$1
   shift
   [ "$(cat "$prefix/.installed" 2>/dev/null)" = "$*" ] && return
-  python_packages python py-rattler==0.30.0
+  python_packages python py-rattler==0.30.2
   echo "Installing $*" >&2
   "$tools/python/bin/python" "$root/scripts/install-tools.py" "$prefix" "$@"
   echo "$*" >"$prefix/.installed"

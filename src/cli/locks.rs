@@ -120,7 +120,7 @@ fn describe(member: &MemberName, held: &HeldLock) -> String {
 
 /// Such as "by ci@runner for 3h 12m (apply)".
 pub fn holder(record: &LockRecord) -> String {
-    let since = record.created.map(|created| format!(" for {}", age(created))).unwrap_or_default();
+    let since = record.created.map_or_default(|created| format!(" for {}", age(created)));
     let operation = record.operation_name();
     let operation = if operation.is_empty() { operation } else { format!(" ({operation})") };
     one_line(&format!("by {}{since}{operation}", record.who))

@@ -43,7 +43,7 @@ mod tests {
     fn table<'a>(args: impl IntoIterator<Item = &'a Arg>) -> String {
         let row = |arg: &Arg| {
             let default = arg.get_default_values().first().filter(|_| arg.get_action().takes_values());
-            let default = default.map(|value| format!(" [default: {}]", value.display())).unwrap_or_default();
+            let default = default.map_or_default(|value| format!(" [default: {}]", value.display()));
             let name = format!("{}{arg}", if arg.is_last_set() { "-- " } else { "" });
             format!("| `{}` | {}{default} |\n", name.replace('|', "\\|"), arg.get_help().unwrap())
         };

@@ -110,7 +110,7 @@ impl Global {
 impl Choice {
     pub fn options(self, global: &Global) -> anyhow::Result<Options> {
         // Shells complete a directory's name with a slash.
-        let tidy = |name: &String| match name.strip_prefix("./").unwrap_or(name).trim_end_matches('/') {
+        let tidy = |name: &String| match name.trim_prefix("./").trim_end_matches('/') {
             "" if !name.is_empty() => ".".to_owned(),
             name => name.to_owned(),
         };

@@ -42,7 +42,7 @@ impl Installer {
                 wanted.entry(requirement.source).or_default().extend(requirement.constraints);
             }
         }
-        let mut named = state.map(|state| state.providers(tool.flavor)).unwrap_or_default();
+        let mut named = state.map_or_default(|state| state.providers(tool.flavor));
         named.extend(wanted.keys().cloned());
         named.retain(|source| !source.is_built_in());
         let mut packages = Packages::new();

@@ -174,9 +174,8 @@ impl Composer<'_> {
             call.line(block, Some(&output.base().origin()));
         }
         call.push(&outside.text, None);
-        let stored = role.late_lookups.then(|| self.state(id).map(State::blocks).unwrap_or_default());
-        let kept =
-            &stored.map(|all| self.estate.flow(id).kept_by_new_resources(&member.tree, &all)).unwrap_or_default();
+        let stored = role.late_lookups.then(|| self.state(id).map_or_default(State::blocks));
+        let kept = &stored.map_or_default(|all| self.estate.flow(id).kept_by_new_resources(&member.tree, &all));
         let mut files =
             Linker { estate: self.estate, id, role, providers, module: &module, way, kept }.emit(&mut call)?;
         files.push((format!("{module}.tf"), call));

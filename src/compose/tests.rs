@@ -105,8 +105,8 @@ fn only_a_difference_in_meaning_counts() {
 #[test]
 fn what_is_not_a_whole_state_is_refused() {
     for text in ["", "{}", "[]", r#"{"version": 4, "resources": [{"mode""#, r#"{"serial": 1, "encrypted_data": "x"}"#] {
-        assert!(matches!(State::parse(text.as_bytes()), Err(StateError::Unreadable { .. })), "{text}");
+        std::assert_matches!(State::parse(text.as_bytes()), Err(StateError::Unreadable { .. }), "{text}");
     }
-    assert!(matches!(State::parse(br#"{"version": 3, "modules": []}"#), Err(StateError::Old)));
-    assert!(matches!(State::parse(br#"{"version": 5}"#), Err(StateError::New(5))));
+    std::assert_matches!(State::parse(br#"{"version": 3, "modules": []}"#), Err(StateError::Old));
+    std::assert_matches!(State::parse(br#"{"version": 5}"#), Err(StateError::New(5)));
 }

@@ -222,7 +222,7 @@ impl Estate {
 }
 
 pub fn relative(estate: &Path, path: &Path) -> PathBuf {
-    pathdiff::diff_paths(path, estate).filter(|path| !path.as_os_str().is_empty()).unwrap_or_else(|| ".".into())
+    pathdiff::diff_paths(path, estate).filter(|path| !path.is_empty()).unwrap_or_else(|| ".".into())
 }
 
 /// Sorted by name.

@@ -111,7 +111,7 @@ fn declared(module: &Module, flavor: Flavor) -> BTreeMap<String, Requirement> {
         .map(|entry| {
             let (name, value) = (&entry.item.name, entry.value());
             let text = |key| value.entry(key).and_then(Expr::as_literal);
-            let aliases = value.entry("configuration_aliases").map(Expr::items).unwrap_or_default();
+            let aliases = value.entry("configuration_aliases").map_or_default(Expr::items);
             let requirement = Requirement {
                 source: text("source").map_or_else(
                     || ProviderSource::implied(name, flavor),

@@ -167,9 +167,5 @@ fn git(dir: &Path, arguments: &[&str]) -> Result<Vec<u8>, Problem> {
     };
     let output =
         Command::new("git").args(arguments).current_dir(dir).output().map_err(|error| failed(error.to_string()))?;
-    if output.status.success() {
-        Ok(output.stdout)
-    } else {
-        Err(failed(String::from_utf8_lossy(&output.stderr).into()))
-    }
+    if output.status.success() { Ok(output.stdout) } else { Err(failed(String::from_utf8_lossy_owned(output.stderr))) }
 }

@@ -148,5 +148,5 @@ impl Tree {
 /// Where the binaries find a local module, as `path.module` spells it.
 fn local_path(root: &Path, caller: &str, source: &str) -> String {
     let path = follow_links(root, &clean(&Path::new(caller).join(source.replace('\\', "/"))));
-    if path.as_os_str().is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
+    if path.is_empty() { ".".into() } else { path.to_string_lossy().into_owned() }
 }

@@ -182,7 +182,7 @@ impl Parser<'_> {
             name.push_str(self.expect_name()?);
         }
         if self.eat("(") {
-            let name = name.strip_prefix("core::").unwrap_or(&name).to_owned();
+            let name = name.trim_prefix("core::").to_owned();
             let (arguments, expands) = self.enclosed(")", |parser| Ok((parser.list(')')?, parser.eat("..."))))?;
             return Ok(Kind::Call(Call { name, arguments, expands, span: start..self.at }));
         }

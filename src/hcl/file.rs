@@ -80,7 +80,7 @@ impl File {
     pub fn parse(path: &Path, bytes: &[u8], syntax: Syntax) -> Self {
         let source = String::from_utf8_lossy(bytes);
         let lossy = matches!(source, std::borrow::Cow::Owned(_));
-        let source = source.strip_prefix('\u{feff}').unwrap_or(&source);
+        let source = source.trim_prefix('\u{feff}');
         let starts = std::iter::once(0).chain(source.match_indices('\n').map(|(offset, _)| offset + 1));
         let mut file = Self {
             path: path.into(),

@@ -95,7 +95,7 @@ struct ToNative<'a> {
 
 impl<'a> ToNative<'a> {
     fn offset(&self, raw: &RawValue) -> usize {
-        raw.get().as_ptr() as usize - self.source.as_ptr() as usize
+        self.source.substr_range(raw.get()).map_or_default(|range| range.start)
     }
 
     fn error(&self, raw: &RawValue, message: impl Into<String>) -> SyntaxError {
@@ -245,7 +245,7 @@ fn quoted_parts(parts: &[Part], source: &str) -> String {
             format!("%{{if {}}}{yes}%{{else}}{no}%{{endif}}", code(condition))
         }
         Part::For(over, body) => {
-            let key = over.key.as_ref().map(|key| format!("{key}, ")).unwrap_or_default();
+            let key = over.key.as_ref().map_or_default(|key| format!("{key}, "));
             let body = quoted_parts(body, source);
             format!("%{{for {key}{} in {}}}{body}%{{endfor}}", over.value, code(&over.collection))
         }

@@ -15,7 +15,7 @@ pub(super) struct Json(Bytes);
 impl Json {
     /// `raw` must borrow from `document`.
     pub fn within(document: &Bytes, raw: Option<&RawValue>) -> Self {
-        Self(raw.map(|raw| document.slice_ref(raw.get().as_bytes())).unwrap_or_default())
+        Self(raw.map_or_default(|raw| document.slice_ref(raw.get().as_bytes())))
     }
 
     pub fn copy(raw: &RawValue) -> Self {

@@ -97,7 +97,7 @@ impl Values {
 
     /// A state instance's `attributes` and `sensitive_attributes`.
     pub fn stored(attributes: &RawValue, sensitive_attributes: Option<&RawValue>, secrets: &Secrets) -> Self {
-        let sensitive_paths = sensitive_attributes.map(Json::copy).unwrap_or_default();
+        let sensitive_paths = sensitive_attributes.map_or_default(Json::copy);
         let content = Content::StoredResource { attributes: Json::copy(attributes), sensitive_paths };
         Self { content, secrets: secrets.clone() }
     }

@@ -35,7 +35,7 @@ pub fn stored_view(state: Option<&State>, secrets: &Secrets) -> StoredView {
     let Some(state) = state else { return StoredView::default() };
     let resources = state.objects().filter_map(|object| {
         let values = state.values(object, secrets)?;
-        let deposed = object.deposed().map(|key| format!(" (deposed {})", one_line(&key))).unwrap_or_default();
+        let deposed = object.deposed().map_or_default(|key| format!(" (deposed {})", one_line(&key)));
         Some(StoredObject {
             address: secrets.mask_address(&object.address()) + &deposed,
             tainted: object.is_tainted(),

@@ -164,7 +164,7 @@ impl Session {
     }
 
     pub fn refusal(&self, problem: &Problem) -> Failure {
-        let place = problem.origin.as_ref().map(|origin| format!("{}: ", self.source_line(origin))).unwrap_or_default();
+        let place = problem.origin.as_ref().map_or_default(|origin| format!("{}: ", self.source_line(origin)));
         let message = problem.message.replace(&format!("{}/", self.dir.display()), "");
         Failure { hint: problem.hint.as_ref().map(|hint| self.mask(hint)), ..self.failure(place + &message) }
     }
@@ -208,7 +208,7 @@ impl Remark {
 
 /// A diagnostic as the text of a failure.
 pub fn describe(diagnostic: &Diagnostic) -> String {
-    let place = diagnostic.source.as_ref().map(|source| format!("{source}: ")).unwrap_or_default();
-    let address = diagnostic.address.as_ref().map(|address| format!(" ({address})")).unwrap_or_default();
+    let place = diagnostic.source.as_ref().map_or_default(|source| format!("{source}: "));
+    let address = diagnostic.address.as_ref().map_or_default(|address| format!(" ({address})"));
     format!("{place}{}{address}\n{}", diagnostic.summary, diagnostic.detail).trim_end().to_owned()
 }

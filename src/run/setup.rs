@@ -147,7 +147,7 @@ fn select_checked(estate: &Estate, options: &Options) -> Result<BTreeSet<MemberI
 pub fn passthrough_member(estate: &Estate, options: &Options) -> Option<MemberId> {
     let [pattern] = options.selection.patterns.as_slice() else { return None };
     let [only] = estate.matching(pattern).ok()?[..] else { return None };
-    Some(only).filter(|_| !options.passthrough.is_empty())
+    (!options.passthrough.is_empty()).then_some(only)
 }
 
 /// The first thing wrong with these members' files.

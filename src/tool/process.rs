@@ -80,7 +80,7 @@ impl Invocation {
         let group = Group(pid(&child));
         let output = child.wait_with_output().await?;
         group.spare_unless_crashed(output.status);
-        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        let stderr = String::from_utf8_lossy_owned(output.stderr);
         Ok(Finished { status: output.status, stdout: output.stdout.into(), stderr })
     }
 
@@ -110,7 +110,7 @@ impl Invocation {
         }
         let status = child.wait().await?;
         group.spare_unless_crashed(status);
-        Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        Ok(Finished { status, stdout: Bytes::new(), stderr: String::from_utf8_lossy_owned(stderr) })
     }
 
     /// Starts a server and reads the first line that it prints.

@@ -273,7 +273,7 @@ impl Action {
     }
 
     pub fn key(self) -> String {
-        self.binding().and_then(|binding| binding.keys.first()).map(Key::to_string).unwrap_or_default()
+        self.binding().and_then(|binding| binding.keys.first()).map_or_default(Key::to_string)
     }
 
     pub fn label(self) -> &'static str {

@@ -67,7 +67,7 @@ fn arm_switch(settings: &Settings, name: &str) -> Result<Option<bool>> {
 impl Store for State {
     async fn get(&self) -> anyhow::Result<Stored> {
         let found = blob::present(self.blob.call(Method::GET, |request| request).await?)?;
-        Ok(found.map(|found| Stored { version: found.header("etag"), bytes: found.body }).unwrap_or_default())
+        Ok(found.map_or_default(|found| Stored { version: found.header("etag"), bytes: found.body }))
     }
 
     async fn put(&self, bytes: Bytes, current: &Stored, lock_id: Option<&str>) -> anyhow::Result<Put> {

@@ -55,7 +55,7 @@ pub fn open(settings: &Settings) -> Result<Local, OpenError> {
     let (dir, name) = (location::resolve(dir), name.to_string_lossy());
     Ok(Local(Arc::new(StateFile {
         path: location::resolve(&given),
-        info_path: dir.join(format!(".{}.lock.info", name.strip_prefix('.').unwrap_or(&name))),
+        info_path: dir.join(format!(".{}.lock.info", name.trim_prefix('.'))),
         backup_path: dir.join(format!("{name}.backup")),
         held: Mutex::default(),
     })))

@@ -117,7 +117,7 @@ fn private_server(endpoint: &str, own_domains: &[&str]) -> Option<String> {
 
 fn store_suffix(endpoint: Option<String>, own_domains: &[&str]) -> String {
     let private = endpoint.and_then(|endpoint| private_server(&endpoint, own_domains));
-    private.map(|server| format!(" at {server}")).unwrap_or_default()
+    private.map_or_default(|server| format!(" at {server}"))
 }
 
 fn prefixed_key(settings: &Settings, key: String, default_prefix: &str) -> Result<String> {
@@ -221,8 +221,8 @@ fn cloud(settings: &Settings) -> Result<String> {
 
 fn consul(settings: &Settings) -> Result<String> {
     let address = server(&text_or(settings, "address", &["CONSUL_HTTP_ADDR"], "localhost:8500")?);
-    let workspace = named_workspace(settings).map(|name| format!("-env:{name}")).unwrap_or_default();
-    let datacenter = settings.text("datacenter", &[])?.map(|name| format!(" in {name}")).unwrap_or_default();
+    let workspace = named_workspace(settings).map_or_default(|name| format!("-env:{name}"));
+    let datacenter = settings.text("datacenter", &[])?.map_or_default(|name| format!(" in {name}"));
     Ok(format!("consul://{address}/{}{workspace}{datacenter}", settings.required("path", &[])?))
 }
 

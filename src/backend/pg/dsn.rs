@@ -42,7 +42,7 @@ fn from_url(text: &str) -> Option<Parameters> {
     const NO_HOST: &str = "no-host.invalid";
     // Go accepts a user without a host.
     let url = Url::parse(text).or_else(|_| Url::parse(&text.replacen("@/", &format!("@{NO_HOST}/"), 1))).ok()?;
-    let port = url.port().map(|port| port.to_string()).unwrap_or_default();
+    let port = url.port().map_or_default(|port| port.to_string());
     let parts = [
         ("user", url.username()),
         ("password", url.password().unwrap_or_default()),

@@ -220,7 +220,7 @@ impl Backend for Pg {
 
     async fn read(&self) -> anyhow::Result<Stored> {
         let row = self.reading(async |session| self.table.row(&session, &self.workspace).await).await?;
-        Ok(Stored { bytes: row.map(|row| row.state()).unwrap_or_default(), version: None })
+        Ok(Stored { bytes: row.map_or_default(|row| row.state()), version: None })
     }
 
     async fn lock(&self, record: &LockRecord) -> Result<(), LockError> {

@@ -86,7 +86,7 @@ pub fn narrate(event: &Event, took: Option<Duration>) -> Option<String> {
         Event::Notice { kind, text } => (None, if *kind == NoticeKind::Error { RED } else { PLAIN }, text.clone()),
         _ => return None,
     };
-    let member = member.map(|member| format!("{member}: ")).unwrap_or_default();
+    let member = member.map_or_default(|member| format!("{member}: "));
     Some(paint(style, one_line(&(member + &text))) + "\n")
 }
 

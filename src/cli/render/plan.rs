@@ -42,7 +42,7 @@ impl<'a> Item<'a> {
         match self {
             Self::Resource(change) => {
                 let notes = [
-                    Some(change.action.to_string()).filter(|_| !matches!(change.action, Action::Import | Action::Move)),
+                    (!matches!(change.action, Action::Import | Action::Move)).then(|| change.action.to_string()),
                     change.cause.clone(),
                     change.moved_from.as_ref().map(|from| format!("moved from {from}")),
                     change.importing.as_ref().map(|id| format!("imported from {id}")),
@@ -234,7 +234,7 @@ pub fn diagnostic(member: Option<&impl Display>, diagnostic: &Diagnostic) -> Str
         Severity::Error => paint(RED.bold(), "error:"),
         Severity::Warning => paint(BOLD, "warning:"),
     };
-    let member = member.map(|member| format!("{member}: ")).unwrap_or_default();
+    let member = member.map_or_default(|member| format!("{member}: "));
     let mut text = format!("{label} {}\n", one_line(&format!("{member}{}", diagnostic.summary)));
     let place = [diagnostic.source.as_ref().map(ToString::to_string), diagnostic.address.clone()];
     if let place @ [_, ..] = place.into_iter().flatten().collect::<Vec<_>>().as_slice() {

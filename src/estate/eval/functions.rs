@@ -58,7 +58,7 @@ pub fn call(name: &str, arguments: &[Value], dir: &Path) -> Evaluated {
 
         "basename" => Path::new(&*text(0)?).file_name().and_then(|name| name.to_str()).ok_or(Halt::Unknown)?.into(),
         "dirname" => match text(0)?.rsplit_once('/').map(|(parent, _)| clean(Path::new(parent))) {
-            Some(parent) if !parent.as_os_str().is_empty() => parent.to_string_lossy().as_ref().into(),
+            Some(parent) if !parent.is_empty() => parent.to_string_lossy().as_ref().into(),
             _ => return Err(Halt::Unknown),
         },
         "abspath" => clean(&dir.join(&*text(0)?)).to_string_lossy().as_ref().into(),
@@ -174,7 +174,7 @@ fn matched(pattern: &Regex, found: &regex::Captures) -> Value {
 
 fn replace(text: &str, search: &str, replacement: &str) -> Evaluated {
     affordable(text.len() + 1, replacement.len())?;
-    Ok(match search.strip_prefix('/').and_then(|rest| rest.strip_suffix('/')) {
+    Ok(match search.strip_circumfix('/', '/') {
         Some(source) => pattern(source)?.replace_all(text, replacement).as_ref().into(),
         None => text.replace(search, replacement).into(),
     })

@@ -84,7 +84,7 @@ pub struct Flow {
     /// Some resource changes on every plan.
     pub never_settles: bool,
     /// Some provisioner seems to read a state.
-    pub runs_binary: bool,
+    pub reads_states: bool,
     /// Addresses that are `create_before_destroy`, or become so through a dependent.
     pub create_first: BTreeSet<String>,
     reach: HashMap<Symbol, Taps>,
@@ -156,7 +156,7 @@ impl Flow {
         let restless = flow.edges.ahead(std::mem::take(&mut flow.restless), |symbol| !ignoring.contains(symbol));
         flow.never_settles = restless.iter().any(|(_, key)| key.starts_with("resource."));
         let provisioners = tree.declarations().flat_map(|(_, block)| block.provisioners());
-        flow.runs_binary = (provisioners.filter_map(|provisioner| provisioner.attribute("command")))
+        flow.reads_states = (provisioners.filter_map(|provisioner| provisioner.attribute("command")))
             .any(|command| STATE_READERS.iter().any(|sign| command.text().contains(sign)));
         flow
     }

@@ -295,7 +295,7 @@ impl<'a> Differ<'a> {
         // The last newline is shown, as an empty line, only if it comes or goes.
         let ends_alike = texts().all(|text| text.ends_with('\n'));
         let [(old, old_shown), (new, new_shown)] =
-            [before, after].map(|text| text.map(|text| self.lines_of(text, ends_alike)).unwrap_or_default());
+            [before, after].map(|text| text.map_or_default(|text| self.lines_of(text, ends_alike)));
         self.framed(place, sign, ["<<-EOT", "EOT"], |differ, inside| {
             let is_kept = |row: Row| row.0.is_some() && row.1.is_some();
             differ.rows(inside, &align::lines(&old, &new), LINE_CONTEXT, "line", is_kept, |differ, row| {

@@ -77,7 +77,7 @@ impl Harvest {
     fn take_state(&mut self, stored: Option<&State>) -> Option<State> {
         let mut state = self.state.take()?;
         if self.outcome == MemberOutcome::NotStarted {
-            state.outputs = stored.map(|stored| stored.outputs.clone()).unwrap_or_default();
+            state.outputs = stored.map_or_default(|stored| stored.outputs.clone());
         }
         Some(state).filter(|state| self.outcome != MemberOutcome::NotStarted || stored.is_some() || !state.is_empty())
     }
@@ -214,7 +214,7 @@ impl<'a> Remains<'a> {
         unfinished: &BTreeSet<MemberId>,
         was_interrupted: bool,
     ) -> BTreeMap<MemberId, Harvest> {
-        let mut parts = working.map(|state| compose::split(state, &self.unit.maps)).unwrap_or_default();
+        let mut parts = working.map_or_default(|state| compose::split(state, &self.unit.maps));
         let harvest = |&id: &MemberId| {
             let activity = self.activity(id);
             let is_blocked = activity.touched.is_empty()

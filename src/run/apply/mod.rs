@@ -237,7 +237,7 @@ impl Application<'_> {
             ResourceReport {
                 address: session.secrets.mask_address(address),
                 action,
-                values: values.map(|values| values.masked_after()).unwrap_or_default(),
+                values: values.map_or_default(|values| values.masked_after()),
             }
         });
         session.note(member, |report| report.resources.extend(resources));

@@ -157,7 +157,7 @@ impl<'a> Watch<'a> {
     /// The last snapshot's parts, for the members that have begun.
     fn started_parts(&self) -> BTreeMap<MemberId, State> {
         let state = self.seen.snapshot.as_ref().and_then(|bytes| State::parse(bytes).ok());
-        let mut parts = state.map(|state| compose::split(state, &self.record.maps)).unwrap_or_default();
+        let mut parts = state.map_or_default(|state| compose::split(state, &self.record.maps));
         let has_begun = |id: &MemberId| self.seen.activity.members.get(id).is_some_and(|own| !own.touched.is_empty());
         parts.retain(|id, _| self.record.planned.contains_key(id) && has_begun(id));
         parts

@@ -147,7 +147,7 @@ impl Manifest {
     pub fn take(run: &Run, estate: &Estate) -> Self {
         let scripts = scripts(estate, &run.selected);
         let ingredients = |id: MemberId| {
-            let mut found = scripts.get(&id).map(|own| sources(estate, id, own)).unwrap_or_default();
+            let mut found = scripts.get(&id).map_or_default(|own| sources(estate, id, own));
             found.insert(STATE.into(), run.vault.content_hash(id));
             let packages = run.providers.packages();
             let packages = packages.get(&id).into_iter().flat_map(|own| own.values());

@@ -182,7 +182,7 @@ fn conclude(linking: &Linking, covered: &BTreeMap<MemberId, &Attempt>) -> Round 
             .get(&id)
             .map(|upstream| Deferral::firm(format!("{} could not be planned", linking.estate[*upstream].name)));
         let deferred = linking.deferred.get(&id).cloned().or(blocked);
-        let mut remarks = findings.map(|findings| findings.remarks.clone()).unwrap_or_default();
+        let mut remarks = findings.map_or_default(|findings| findings.remarks.clone());
         // Waiting will not mend this error, and after the round it is too late to keep the output.
         if let Some(error) = findings.and_then(Findings::error).filter(|_| deferred.is_some())
             && let Some(output) = linking.missing_output(id)

@@ -67,7 +67,7 @@ impl Round {
             .collect();
         let members = self.entries.iter().map(|(&id, entry)| {
             let share = entry.share(id).filter(|_| entry.changes);
-            let mut slice = share.map(|share| share.slice(run.options.mode, &session.secrets)).unwrap_or_default();
+            let mut slice = share.map_or_default(|share| share.slice(run.options.mode, &session.secrets));
             annotate(run, &estate, id, &mut slice, &changed);
             let taps = estate.relations[id]
                 .reads

@@ -150,7 +150,7 @@ fn piped(run: &Run, pipe: &Path) -> Vec<Variable> {
                 && variable(member.tree.root(), name).is_some_and(|own| !flag(own, "ephemeral"))
             {
                 // Each reading adds a pair of brackets.
-                let text = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(text).into();
+                let text = text.strip_circumfix('(', ')').unwrap_or(text).into();
                 found.push(Variable::Piped { member: member.name.clone(), name: name.clone(), text });
             }
         }

@@ -28,7 +28,7 @@ impl Linking<'_> {
             return reason;
         }
         let (member, flow) = (&self.estate[id], self.estate.flow(id));
-        if flow.runs_binary {
+        if flow.reads_states {
             return Some(format!("a provisioner may read the state of {last}, which is written after the apply"));
         }
         if flow.never_settles && (flow.lookup.is_some() || member.files.open_ended || self.may_be_swept(id)) {
@@ -52,7 +52,7 @@ impl Linking<'_> {
         let upstream = self.last_building(id).filter(|_| flow.lookup.is_some())?;
         let created = own.changes.iter().filter(|(_, action)| action == "create");
         let created = created.map(|(created, _)| address::without_keys(created)).collect();
-        let stored = self.run.vault.state(id).map(|state| state.blocks()).unwrap_or_default();
+        let stored = self.run.vault.state(id).map_or_default(|state| state.blocks());
         let lookup = flow.kept_early_lookup(&self.estate[id].tree, &created, &stored)?;
         Some(format!("it would keep what {lookup} finds before {upstream} has applied"))
     }

@@ -160,7 +160,7 @@ impl Vault {
             let message = format!(
                 "its kept state cannot be written, because the stored one has changed since\n  stored: {} ({})\n  kept:   {} ({})",
                 summary(self.state(id).as_deref()),
-                slot.location.as_ref().map(Location::to_string).unwrap_or_default(),
+                slot.location.as_ref().map_or_default(Location::to_string),
                 summary(Some(&state)),
                 bare.display(),
             );

@@ -40,7 +40,7 @@ impl LockFailure {
         let age = record
             .created
             .map(|created| SignedDuration::from_secs(Timestamp::now().duration_since(created).as_secs().max(0)));
-        let age = age.map(|age| format!(" for {age:#}")).unwrap_or_default();
+        let age = age.map_or_default(|age| format!(" for {age:#}"));
         let operation =
             if record.operation.is_empty() { "an unknown operation".into() } else { record.operation_name() };
         let message = format!("its state has been locked by {}{age} ({operation}, lock {})", record.who, holder.id);

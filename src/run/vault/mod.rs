@@ -191,7 +191,7 @@ impl Vault {
             Ok(state) => state.map(Arc::new),
             Err(old @ StateError::Old) => return Err(PullError::Unsupported(old.to_string())),
             Err(error) => {
-                let place = slot.location.as_ref().map(|location| format!(" at {location}")).unwrap_or_default();
+                let place = slot.location.as_ref().map_or_default(|location| format!(" at {location}"));
                 let failure = self.session.failure(format!("cannot use its state{place}: {error}")).of(&slot.name);
                 return Err(PullError::Failed(
                     failure.hint("restore it from a backup or an earlier version; nothing was changed"),

@@ -100,7 +100,7 @@ impl Dashboard {
 
     fn draw_too_small(&self, buffer: &mut Buffer) {
         let (width, height) = SMALLEST;
-        let going_on = self.run.working().map(|stage| format!(" {}…", signs::activity(stage))).unwrap_or_default();
+        let going_on = self.run.working().map_or_default(|stage| format!(" {}…", signs::activity(stage)));
         let text = styled(format!("Too small: needs {width}x{height}.{going_on}"), STRONG);
         draw_lines(wrap(text, self.area.width.into(), 0), self.area, buffer);
     }

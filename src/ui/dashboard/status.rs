@@ -102,7 +102,7 @@ impl Dashboard {
         let orphans: usize = report.members.iter().map(|member| member.to_import.len()).sum();
         let applied = self.run.applying_since.is_some();
         let failed = self.named(|member| member.standing() == Standing::Failed);
-        let cause = report.failure.as_ref().map(|failure| one_line(first_line(&failure.message))).unwrap_or_default();
+        let cause = report.failure.as_ref().map_or_default(|failure| one_line(first_line(&failure.message)));
         match (report.outcome, failed) {
             _ if !self.run.stale.is_empty() => trouble("The plan is out of date, and nothing was applied."),
             (Outcome::Unwritten, _) => {
@@ -119,7 +119,7 @@ impl Dashboard {
             (Outcome::Interrupted, _) => warning("Interrupted. Nothing was applied."),
             (Outcome::Failed, Some(names)) if applied => {
                 let left = self.named(|member| member.standing() == Standing::NotStarted);
-                let left = left.map(|left| format!(", so {left} did not start")).unwrap_or_default();
+                let left = left.map_or_default(|left| format!(", so {left} did not start"));
                 trouble(format!("{names} failed{left}. {written}."))
             }
             (Outcome::Failed, Some(names)) if self.run.plan.is_some() => {

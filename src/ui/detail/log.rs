@@ -47,7 +47,7 @@ impl LogView {
         let log = log_of(scene.run, scope);
         let numbers = log.numbers();
         let end = self.paused_at.map_or(numbers.end, |last| last.max(numbers.start) + 1);
-        let rows = |number| log.get(number).map(|line| rows(line, scene, scope, width)).unwrap_or_default();
+        let rows = |number| log.get(number).map_or_default(|line| rows(line, scene, scope, width));
         let mut tail: Vec<Styled> =
             (numbers.start..end).rev().flat_map(|at| rows(at).into_iter().rev()).take(room).collect();
         tail.reverse();
@@ -97,7 +97,7 @@ fn rows(line: &LogLine, scene: &Scene, scope: Scope, width: usize) -> Vec<Styled
     let said = match &line.said {
         Said::Step { address, step, progress, since } => {
             let Verbs { ongoing: doing, past: done, .. } = step.verbs();
-            let took = since.map(|since| format!(" in {}", elapsed(since, line.at))).unwrap_or_default();
+            let took = since.map_or_default(|since| format!(" in {}", elapsed(since, line.at)));
             match progress {
                 Progress::Started => vec![span(format!("▸ {address}  {doing}"), FAINT)],
                 Progress::Failed => vec![span(format!("✗ {address}  failed while {doing}"), ALARM)],

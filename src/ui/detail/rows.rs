@@ -93,7 +93,7 @@ pub fn plain_text(entry: &Entry, unchanged: Unchanged) -> Option<String> {
         Entry::Change(change, _) => (format!("{} {}", change.action.stock_symbol(), change.address()), change.values()),
         Entry::Object(object) => (object.address.clone(), &object.values),
         Entry::Problem(_, diagnostic) => {
-            let source = diagnostic.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
+            let source = diagnostic.source.as_ref().map_or_default(|source| format!(" ({source})"));
             return Some(format!("{}{source}\n{}\n", diagnostic.summary, diagnostic.detail));
         }
         _ => return None,
@@ -157,7 +157,7 @@ impl Writer<'_> {
     fn problem(&mut self, member: Option<usize>, diagnostic: &Diagnostic) {
         let (sign, style) =
             if is_error(diagnostic) { (span("✗ ", ALARM), ALARM) } else { (span("! ", CAUTION), STRONG) };
-        let owner = member.map(|index| format!("{}: ", self.run.members[index].name())).unwrap_or_default();
+        let owner = member.map_or_default(|index| format!("{}: ", self.run.members[index].name()));
         self.wrapped(vec![sign, span(owner + &diagnostic.summary, style)].into(), INDENT);
         let source = diagnostic.source.as_ref().map(ToString::to_string);
         let place = [diagnostic.address.clone(), source].into_iter().flatten().collect::<Vec<_>>().join("  ");

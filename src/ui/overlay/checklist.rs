@@ -81,7 +81,7 @@ impl Checklist {
         for variable in &options.variables {
             // Never the value, which may be a secret.
             if let Variable::Value { member, name, .. } = variable {
-                let owner = member.as_ref().map(|member| format!("{member}:")).unwrap_or_default();
+                let owner = member.as_ref().map_or_default(|member| format!("{member}:"));
                 in_force(Choice::Variable(variable.clone()), owner + name, "--var");
             }
         }

@@ -113,7 +113,7 @@ fn row(member: &Member, starts_wave: bool, names: usize, width: usize, scene: &S
 
 fn initial(flag: Styled) -> Styled {
     let sign = flag.spans.first().and_then(|first| Some((first.content.split(' ').next()?, first.style)));
-    sign.map(|(sign, style)| styled(sign, style)).unwrap_or_default()
+    sign.map_or_default(|(sign, style)| styled(sign, style))
 }
 
 pub fn relations(scene: &Scene) -> [Styled; 2] {

@@ -99,7 +99,7 @@ fn row(member: &Member, columns: &Columns, scene: &Scene) -> [Styled; 6] {
         styled(name, if standing == Standing::Unchanged { FAINT } else { PLAIN }),
         signs::standing(standing, scene.now).both(),
         if has_work { columns.progress(member.work.done, member.work.total, style) } else { Styled::default() },
-        member.span(scene.now).map(|(from, to)| elapsed(from, to)).unwrap_or_default().into(),
+        member.span(scene.now).map_or_default(|(from, to)| elapsed(from, to)).into(),
         happening(member, columns.now, style, scene),
         lock_and_state(member, columns.state),
     ]

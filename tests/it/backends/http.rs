@@ -68,7 +68,7 @@ fn a_redirect_is_followed_without_credentials_and_never_turns_a_write_into_a_rea
         Place::http_on(&server, Dialect::Plain).without("lock_address").with("headers", json!({"x-key": "secret"}));
     let ours = Ours::at(&place);
     assert_eq!(ours.read().bytes, state(1));
-    assert!(matches!(ours.write(state(2), &ours.read()), Err(WriteError::Failed(_))));
+    std::assert_matches!(ours.write(state(2), &ours.read()), Err(WriteError::Failed(_)));
     assert_eq!(server.asked(|_| true)[0].header("x-key"), "secret");
     assert!(
         elsewhere

@@ -81,7 +81,7 @@ fn the_holder_is_a_process_and_a_killed_one_holds_nothing() {
 
     ours.lock();
     let holder = stock.ours("default").holder().unwrap();
-    assert!(matches!(holder.keeper, Keeper::Process { pid, .. } if pid == Some(std::process::id())));
+    std::assert_matches!(holder.keeper, Keeper::Process { pid, .. } if pid == Some(std::process::id()));
     assert_has(&ours.release(&holder).unwrap_err().to_string(), "this very process");
 }
 

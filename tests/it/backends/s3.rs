@@ -86,7 +86,7 @@ fn a_write_that_landed_unseen_does_not_block_the_next() {
     let ours = Ours::at(&place);
     ours.lock();
     let base = ours.read();
-    assert!(matches!(ours.write(state(1), &base), Err(WriteError::Failed(_))));
+    std::assert_matches!(ours.write(state(1), &base), Err(WriteError::Failed(_)));
     assert_eq!(ours.read().bytes, state(1));
     ours.write(state(2), &base).unwrap();
     assert_eq!(digest_row(&place), hex::encode(Md5::digest(state(2))));

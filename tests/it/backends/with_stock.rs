@@ -56,7 +56,7 @@ fn stocks_lock_refuses_us_until_released(stock: &Stock, place: &Place) {
 
     ours.unlock();
     let outdated = Holder { id: "1".into(), ..holder.clone() };
-    assert!(matches!(ours.release(&outdated), Err(LockError::Held(now)) if *now == holder));
+    std::assert_matches!(ours.release(&outdated), Err(LockError::Held(now)) if *now == holder);
     let _alive = (!stores_locks(place)).then_some(holding);
     assert_eq!(ours.holder().as_ref(), Some(&holder));
     ours.release(&holder).unwrap();

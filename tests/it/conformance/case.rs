@@ -49,7 +49,7 @@ impl Case {
                     fails: kind.contains("fails"),
                     ..Step::default()
                 });
-            } else if let Some(name) = line.strip_prefix("-- ").and_then(|rest| rest.strip_suffix(" --")) {
+            } else if let Some(name) = line.strip_circumfix("-- ", " --") {
                 files.push((name.into(), String::new()));
             } else {
                 files.last_mut().map_or(&mut header, |(_, body)| body).extend([line, "\n"]);

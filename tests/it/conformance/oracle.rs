@@ -69,7 +69,7 @@ impl Trial<'_> {
     fn member(&self, name: &str) -> Member {
         let config: toml::Table = self.estate.read("tfcompose.toml").parse().unwrap();
         let member = config.get("members").and_then(|members| members.get(name));
-        member.map(|member| member.clone().try_into().unwrap()).unwrap_or_default()
+        member.map_or_default(|member| member.clone().try_into().unwrap())
     }
 
     fn stored(&self, name: &str) -> String {
@@ -202,9 +202,11 @@ impl Trial<'_> {
         }
         let mut files = Vec::new();
         list_files(&self.estate.root, &mut files);
-        facts.extend(files.iter().map(|path| {
-            (format!("file {}", path.display()), String::from_utf8_lossy(&fs::read(path).unwrap()).into())
-        }));
+        facts.extend(
+            files.iter().map(|path| {
+                (format!("file {}", path.display()), String::from_utf8_lossy_owned(fs::read(path).unwrap()))
+            }),
+        );
         facts
     }
 }

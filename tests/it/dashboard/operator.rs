@@ -60,7 +60,7 @@ pub fn instance(estate: &Estate, member: &str, name: &str) -> Value {
     let state: Value = serde_json::from_str(&estate.read(&format!("{member}/terraform.tfstate"))).unwrap_or_default();
     let mut resources = state["resources"].as_array().into_iter().flatten();
     let found = resources.find(|resource| resource["mode"] == "managed" && resource["name"] == name);
-    found.map(|resource| resource["instances"][0].clone()).unwrap_or_default()
+    found.map_or_default(|resource| resource["instances"][0].clone())
 }
 
 /// Approves a first apply, and returns while `GATE` holds it up.

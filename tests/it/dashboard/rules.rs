@@ -69,7 +69,7 @@ fn in_review() -> Replay {
 fn approval_names_the_plan_on_screen_and_is_sent_once() {
     let mut replay = in_review();
     assert!(replay.press("a\r \x19").commands().is_empty());
-    assert!(matches!(&*replay.press("yay").commands(), [Command::Approve(digest)] if digest.short() == "9f3c2a11"));
+    std::assert_matches!(&*replay.press("yay").commands(), [Command::Approve(digest)] if digest.short() == "9f3c2a11");
     assert!(!replay.offers_approval());
 }
 
@@ -163,8 +163,8 @@ fn hammering_ctrl_c_interrupts_once_and_forcing_is_typed_out() {
     shop::apply_halfway(&mut replay);
     replay.commands();
     replay.press("F\x03\x03").hear([stage(Stage::Stopping)]).press("\x03\x03F\x03y\r");
-    assert!(matches!(&*replay.commands(), [Command::Interrupt]));
-    assert!(matches!(&*replay.press("\x7fforce\r").commands(), [Command::Force]));
+    std::assert_matches!(&*replay.commands(), [Command::Interrupt]);
+    std::assert_matches!(&*replay.press("\x7fforce\r").commands(), [Command::Force]);
 }
 
 #[test]
@@ -177,14 +177,14 @@ fn a_failed_write_can_be_retried_at_once() {
         StateView::Retrying { error: "token expired".to_owned(), attempt: 2, next: at(8), gives_up: at(200) };
     replay.hear([stage(Stage::Write), shop::state("network", retrying)]).shows("W retry now");
     replay.press("3").shows("token expired").shows("in 8s");
-    assert!(matches!(&*replay.press("W").commands(), [Command::RetryWrites]));
+    std::assert_matches!(&*replay.press("W").commands(), [Command::RetryWrites]);
 }
 
 #[test]
 fn a_recovery_that_was_asked_for_is_not_offered_again() {
     let mut replay = in_review();
     replay.hear([shop::finished("unwritten", None, &[])]);
-    assert!(matches!(&*replay.press("Ry").commands(), [Command::Recover]));
+    std::assert_matches!(&*replay.press("Ry").commands(), [Command::Recover]);
     let unfinished = screens::unfinished(&replay);
     assert!(!replay.hear(shop::opening()).hear([unfinished, stage(Stage::Recover)]).text().contains("y recover"));
 }
@@ -276,7 +276,7 @@ fn names_and_lock_ids_act_on_neither_the_screen_nor_the_clipboard() {
     let mut replay = Replay::new(100, 28);
     replay.hear([estate(vec![member(NAME, 1, &[])]), shop::held(NAME, "1\x1b[201~\ndate\n", "ci")]);
     assert!(!replay.shows("app").text().contains('\u{202e}'));
-    assert!(matches!(&*replay.press("3c").dashboard.take_effects(), [Effect::Copy(id)] if id == "1 date "));
+    std::assert_matches!(&*replay.press("3c").dashboard.take_effects(), [Effect::Copy(id)] if id == "1 date ");
 }
 
 #[test]
