@@ -11,7 +11,7 @@ python_packages() {
   [ "$(cat "$prefix/.installed" 2>/dev/null)" = "$*" ] && return
   echo "Installing $*" >&2
   python3 -m venv "$prefix"
-  "$prefix/bin/pip" --quiet install "$@"
+  "$prefix/bin/pip" --quiet install --no-compile "$@"
   echo "$*" >"$prefix/.installed"
 }
 

@@ -42,6 +42,8 @@ struct Trial<'a> {
 pub fn check(case: &Case, binary: &str) {
     let mut trial = Trial { case, binary, estate: Estate::new(&[]) };
     trial.estate.env.extend(case.env.clone());
+    // Making keys for each provider's socket would take a third of the time.
+    trial.estate.env.insert("TF_DISABLE_PLUGIN_TLS".into(), "1".into());
     let (root, after_first) = (&trial.estate.root, trial.estate.outside.join("after-first"));
     let mut expected = trial.run(0..1, Trial::apply_stock, &mut Facts::new());
     Ran::of(trial.estate.command("cp", "", &["-a"]).args([root, &after_first])).exits(0);
@@ -90,7 +92,7 @@ impl Trial<'_> {
         let command = |arguments: &[&str]| {
             let mut command = self.estate.command(self.binary, member.dir.as_deref().unwrap_or(name), arguments);
             command.envs(&member.env).env("TF_WORKSPACE", member.workspace.as_deref().unwrap_or("default"));
-            command.args(["-input=false", "-no-color"]);
+            command.envs([("GOGC", "off"), ("GOMAXPROCS", "1")]).args(["-input=false", "-no-color"]);
             command
         };
         let settings = member.backend_config.iter().map(|(name, value)| format!("-backend-config={name}={value}"));

@@ -51,7 +51,9 @@ fn a_relayed_plan_is_the_plan_of_the_stock_binary() {
             for section in ["resource_changes", "output_changes"] {
                 assert_eq!(estate.json(".json/app.json")[section], expected[section]);
             }
-            assert_eq!(estate.logged(["terraform-provider-", "relay"]), [2, 0]);
+            // Terraform calls a function unconfigured, which takes a third process if the first is configured by then.
+            let most = if binary == "terraform" { 3 } else { 2 };
+            std::assert_matches!(estate.logged(["terraform-provider-", "relay"]), [started, 0] if (2..=most).contains(&started));
         }
     }
 }
