@@ -131,6 +131,11 @@ impl Run {
             planning.passthrough.is_empty() || choice.members.len() == 1,
             "arguments after `--` go to the plan of one member: name exactly one"
         );
+        let is_destroy = |argument: &String| matches!(argument.split('=').next(), Some("-destroy" | "--destroy"));
+        ensure!(
+            !planning.passthrough.iter().any(is_destroy),
+            "a destroy after `--` would not check who reads the member: put `--destroy` before `--`"
+        );
         ending.apply_to(Options {
             mode: match (planning.destroy, planning.refresh_only) {
                 (true, _) => Mode::Destroy,

@@ -106,6 +106,8 @@ fn misuse_exits_with_one_before_anything_starts() {
         (&["--var-file", "missing.tfvars"], "missing.tfvars"),
         (&["--report", "no/such/report.json"], "its directory does not exist"),
         (&["--", "-invoke=action.a.b"], "name exactly one"),
+        (&[".", "--", "-destroy"], "put `--destroy` before"),
+        (&[".", "--", "-var", "a=b", "--destroy=true"], "put `--destroy` before"),
     ] {
         refused(&estate, args).says(complaint);
     }
